@@ -1,0 +1,1 @@
+"""Benchmarks of jaxem beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,1 @@
+"""The protocols that models, algorithms and data meet through, and the one ELBO."""

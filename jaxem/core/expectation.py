@@ -1,0 +1,81 @@
+"""The result of an E step, and the evidence lower bound that it defines."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxem.core import trees
+
+if TYPE_CHECKING:
+    from jaxem.core.model import Model
+
+
+class Expectation(NamedTuple):
+    """All that the ELBO needs to know of the data and of q. Everything but `params` adds up over rows."""
+
+    statistics: Any
+    """Expected sufficient statistics, measured about `params`."""
+    bound: Array
+    """The expected log joint at `params`, plus the entropy of q."""
+    weight: Array
+    """The total weight of the rows."""
+    params: Any
+    """The parameters that the statistics and the bound were taken at."""
+
+    def times(self, factor: ArrayLike) -> Expectation:
+        """The expectation of `factor` copies of the rows."""
+        return Expectation(*trees.scale(self[:3], factor), self.params)
+
+    def plus(self, other: Expectation) -> Expectation:
+        """The expectation of both sets of rows, which must be at the same parameters."""
+        return Expectation(*trees.add(self[:3], other[:3]), self.params)
+
+
+def elbo(model: Model, params: Any, q: Expectation) -> Array:
+    """The evidence lower bound E_q[log p(x, z | params)] + H(q) + log p(params), in nats over all rows.
+
+    It lies below the log-likelihood by KL(q ‖ p(z | x, params)). The E step maximizes it over `q` and the M step over
+    `params` (Neal and Hinton, 1998).
+
+    >>> model, params, x = example
+    >>> q = jaxem.e_step(model, params, x)
+    >>> better = jaxem.m_step(model, q)
+    >>> bool(jaxem.elbo(model, params, q) < jaxem.elbo(model, better, q) < jaxem.log_prob(model, better, x).sum())
+    True
+    """
+    return _bound_at(model, params, q) + model.log_prior(params)
+
+
+def merge(qs: Expectation) -> Expectation:
+    """Add up expectations that were taken at the same parameters, stacked along a leading axis by `vmap` or `scan`.
+
+    >>> model, params, x = example
+    >>> qs = jax.vmap(lambda batch: jaxem.e_step(model, params, batch))(x.reshape(4, 50, 2))
+    >>> float(jaxem.merge(qs).weight)
+    200.0
+    """
+    return Expectation(*trees.total(qs[:3]), trees.take(qs.params, 0))
+
+
+def restate(model: Model, q: Expectation, params: Any) -> Expectation:
+    """The same q, measured about other parameters, so that it can be added to expectations taken there."""
+    return Expectation(model.restate(q, params), _bound_at(model, params, q), q.weight, params)
+
+
+def slope(model: Model, q: Expectation, params: Any) -> Any:
+    """The ELBO's gradient halfway from `q.params` to `params`.
+
+    Its product with the step is the step's gain, to third order. Near an optimum that gain is far too small to be seen
+    in the difference of two float32 totals.
+    """
+    return jax.grad(elbo, argnums=1)(model, trees.blend(q.params, params, 0.5), q)
+
+
+def _bound_at(model: Model, params: Any, q: Expectation) -> Array:
+    if params is q.params:
+        return q.bound
+    return q.bound + (model.expected_log_joint(params, q) - model.expected_log_joint(q.params, q))

@@ -1,0 +1,76 @@
+"""Declaring pytrees, and arithmetic on them."""
+
+import dataclasses
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+T = TypeVar("T")
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of the compiled program, not one of its inputs."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass that JAX can map over."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+def add(a: T, b: T) -> T:
+    return jax.tree.map(jnp.add, a, b)
+
+
+def subtract(a: T, b: T) -> T:
+    return jax.tree.map(jnp.subtract, a, b)
+
+
+def scale(tree: T, factor: ArrayLike) -> T:
+    return jax.tree.map(lambda leaf: leaf * factor, tree)
+
+
+def blend(a: T, b: T, share: ArrayLike) -> T:
+    """The point `share` of the way from `a` to `b`."""
+    return jax.tree.map(lambda x, y: x + share * (y - x), a, b)
+
+
+def dot(a: T, b: T) -> Array:
+    return jnp.asarray(sum(jnp.sum(x * y) for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)))
+
+
+def select(condition: ArrayLike, a: T, b: T) -> T:
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), a, b)
+
+
+def take(tree: T, index: Any) -> T:
+    """Index the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def put(tree: T, index: Any, values: T) -> T:
+    """Overwrite entries along the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf, value: leaf.at[index].set(value), tree, values)
+
+
+def total(tree: T) -> T:
+    """Sum over the leading axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf.sum(0), tree)
+
+
+def zeros_like(tree: T) -> T:
+    """Zeros in the shapes of `tree`, whose leaves may be mere shapes."""
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
+
+
+def all_finite(tree: Any) -> Array:
+    return jnp.all(jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether the values are out of reach, inside `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

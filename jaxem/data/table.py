@@ -1,0 +1,110 @@
+"""Rows on one device, and the scan over their blocks."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxem.core import trees
+from jaxem.core.numbers import float_type
+from jaxem.core.rows import Block
+from jaxem.core.trees import pytree
+from jaxem.kernels import device
+
+T = TypeVar("T")
+
+PLAIN_SUM_BLOCKS = 64
+"""Past this many blocks, a sum carries its rounding error along."""
+
+
+@pytree
+class Table:
+    """`Rows` held in arrays. `x` keeps its own type, and is cast a block at a time."""
+
+    x: Array
+    weights: Array | None = None
+    labels: Array | None = None
+    index: Array | None = None
+    """The rows' numbers, if they were taken from a larger table."""
+    filler: Array | None = None
+    """A row that stands in for those of weight 0, whose own values might overflow."""
+
+    @property
+    def n_rows(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def n_columns(self) -> int:
+        return self.x.shape[1]
+
+    def weight(self) -> Array:
+        return jnp.asarray(self.n_rows, float_type()) if self.weights is None else self.weights.sum()
+
+    def take(self, starts: Array, factor: Array, run: int = 1) -> "Table":
+        """The `run` rows from each of `starts`, with their weights multiplied by `factor`, which has one entry a row."""
+
+        def runs(values: Array) -> Array:
+            taken = jax.vmap(lambda start: lax.dynamic_slice_in_dim(values, start, run, allow_negative_indices=False))
+            return taken(starts).reshape(-1, *values.shape[1:])
+
+        x, weights, labels, numbers = self._columns(runs)
+        index = (starts[:, None] + jnp.arange(run)[None]).ravel()
+        weights = factor.astype(float_type()) if weights is None else weights * factor
+        return Table(x, weights, labels, index if numbers is None else numbers, self.filler)
+
+    def block(self, start: Any = 0, size: int | None = None) -> Block:
+        """`size` rows from `start`, or all of them."""
+        size = self.n_rows if size is None else size
+        x, weights, labels, numbers = self._columns(lambda each: lax.dynamic_slice_in_dim(each, start, size))
+        weights = jnp.ones(size, float_type()) if weights is None else weights
+        if self.filler is not None:
+            x = jnp.where(weights[:, None] > 0, x, self.filler[None])
+        return Block(x.astype(float_type()), weights, start + jnp.arange(size) if numbers is None else numbers, labels)
+
+    def sum(self, function: Callable[[Block], T], width: int) -> T:
+        n_blocks, size = self._blocking(width)
+        if n_blocks == 1:
+            return function(self.block())
+
+        @jax.checkpoint  # A gradient recomputes each block, and so stores nothing per row.
+        def term(number: Array) -> T:
+            # The last block starts early enough to be whole, and gives no weight to the rows that it repeats.
+            start = jnp.minimum(number * size, self.n_rows - size)
+            block = self.block(start, size)
+            return function(block._replace(weights=block.weights * (jnp.arange(size) >= number * size - start)))
+
+        zero = trees.zeros_like(jax.eval_shape(term, jnp.asarray(0)))
+        if n_blocks <= PLAIN_SUM_BLOCKS:
+            return lax.fori_loop(0, n_blocks, lambda number, total: trees.add(total, term(number)), zero)
+        return lax.fori_loop(0, n_blocks, lambda number, sums: _kahan(*sums, term(number)), (zero, zero))[0]
+
+    def map(self, function: Callable[[Block], T], width: int) -> T:
+        n_blocks, size = self._blocking(width)
+        if n_blocks == 1:
+            return function(self.block())
+        part = jax.checkpoint(lambda start: function(self.block(start, size)))
+
+        def write(number: Array, whole: T) -> T:
+            start = jnp.minimum(number * size, self.n_rows - size)
+            return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, start, 0), whole, part(start))
+
+        shapes = jax.eval_shape(part, jnp.asarray(0))
+        empty = jax.tree.map(lambda leaf: jnp.zeros((self.n_rows, *leaf.shape[1:]), leaf.dtype), shapes)
+        return lax.fori_loop(0, n_blocks, write, empty)
+
+    def _columns(self, pick: Callable[[Array], Array]) -> Any:
+        return jax.tree.map(pick, (self.x, self.weights, self.labels, self.index))
+
+    def _blocking(self, width: int) -> tuple[int, int]:
+        """How many blocks, and their size: even shares, in whole vector registers."""
+        n_blocks = -(-self.n_rows // device.block_rows(width))
+        size = -(-self.n_rows // (32 * n_blocks)) * 32
+        return -(-self.n_rows // size), size
+
+
+def _kahan(total: T, excess: T, term: T) -> tuple[T, T]:
+    corrected = trees.subtract(term, excess)
+    new = trees.add(total, corrected)
+    return new, trees.subtract(trees.subtract(new, total), corrected)

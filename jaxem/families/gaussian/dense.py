@@ -1,0 +1,154 @@
+"""Full and tied covariances, whose scales are lower Cholesky factors."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxem.core.numbers import divide, epsilon
+from jaxem.families.family import Form, linear_form
+from jaxem.families.gaussian.covariance import Covariance, Moments
+from jaxem.families.gaussian.params import GaussianParams
+from jaxem.kernels import cholesky
+from jaxem.kernels.products import contract, contract_rows
+
+
+class Full(Covariance):
+    def shape(self, n_components: int, n_columns: int) -> tuple[int, ...]:
+        return n_components, n_columns, n_columns
+
+    def n_features(self, n_columns: int) -> int:
+        return (n_columns + 1) * (n_columns + 2) // 2
+
+    def scale(self, params: GaussianParams) -> Array:
+        return jnp.tril(params.spread)
+
+    def params(self, mean: Array, scale: Array, like: GaussianParams | None = None) -> GaussianParams:
+        return GaussianParams.tree_unflatten(True, (mean, scale))
+
+    def from_diagonal(self, values: Array) -> Array:
+        return jnp.where(_identity(values), values[:, :, None], 0)
+
+    def diagonal(self, scale: Array) -> Array:
+        return cholesky.diagonal(scale)
+
+    def column_norms(self, scale: Array) -> Array:
+        return jnp.square(scale).sum(1)
+
+    def transpose(self, scale: Array) -> Array:
+        return scale.mT
+
+    def invert(self, scale: Array) -> Array:
+        return cholesky.invert_lower(scale)
+
+    def compose(self, a: Array, b: Array) -> Array:
+        return contract("kij,kjl->kil", a, b)
+
+    def apply(self, scale: Array, vectors: Array) -> Array:
+        return (scale * vectors[:, None, :]).sum(2)
+
+    def outer(self, a: Array, b: Array) -> Array:
+        return a[:, :, None] * b[:, None, :]
+
+    def root(self, second: Array, size: Array, floor: Array) -> Array:
+        count = size[:, :1, :1]
+        return cholesky.floored_cholesky(jnp.where(count > 0, divide(second, count), _identity(second)), floor)
+
+    def log(self, scale: Array) -> Array:
+        return jnp.tril(scale, -1) + self.from_diagonal(jnp.log(self.diagonal(scale)))
+
+    def exp(self, free: Array) -> Array:
+        return jnp.tril(free, -1) + self.from_diagonal(jnp.exp(self.diagonal(free)))
+
+    def unexplained(self, residuals: Array) -> Array:
+        n_columns = residuals.shape[1]
+        # The extra rows keep a redundant column from lending its rounding error to later ones as a regressor.
+        padded = jnp.concatenate([residuals, epsilon() * jnp.diag(jnp.linalg.norm(residuals, axis=0))])
+        return jnp.abs(jnp.diagonal(jnp.linalg.qr(padded, mode="r")[:n_columns]))
+
+    def centered_form(self, mean: Array, whitener: Array, log_peak: Array) -> Form:
+        whitener = jnp.broadcast_to(whitener, (len(mean), *whitener.shape[1:]))
+
+        def read(x: Array) -> tuple[Array, Callable[[Array], Moments]]:
+            z = contract_rows("kij,kjn->kin", whitener, x.T[None] - mean[:, :, None])
+
+            def collect(responsibilities: Array) -> Moments:
+                shares = z * responsibilities[:, None, :]
+                return Moments(responsibilities.sum(1), shares.sum(2), contract_rows("kin,kjn->kij", shares, z))
+
+            return log_peak[:, None] - jnp.square(z).sum(1) / 2, collect
+
+        return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 3 * mean.size)
+
+    def expands_well(self, n_components: int, n_columns: int) -> bool:
+        return n_columns <= min(128, 8 * n_components)
+
+    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array) -> Form:
+        # With y = (1, x − center), the log-density is a quadratic form in y, and y ⊗ y holds all three moments.
+        i, j = np.triu_indices(mean.shape[1] + 1)
+        position = np.zeros((mean.shape[1] + 1,) * 2, np.int32)
+        position[i, j] = position[j, i] = np.arange(len(i))
+        affine = jnp.concatenate([self.apply(whitener, center - mean)[:, :, None], whitener], axis=2)
+        quadratic = self.compose(affine.mT, affine)[:, i, j] * np.where(i == j, -0.5, -1.0).astype(mean.dtype)[None]
+
+        def features(x: Array) -> Array:
+            y = jnp.concatenate([jnp.ones_like(x[:, :1].T), (x - center).T])
+            return (y[i] * y[j]).T
+
+        def finish(count: Array, sums: Array) -> Moments:
+            half = self.compose(affine, sums[:, position])
+            return Moments(count, half[:, :, 0], self.compose(half, affine.mT))
+
+        return linear_form(features, quadratic + jnp.where(j[None] == 0, log_peak[:, None], 0), None, finish)
+
+
+class Tied(Full):
+    shared = True
+
+    def shape(self, n_components: int, n_columns: int) -> tuple[int, ...]:
+        return n_columns, n_columns
+
+    def n_features(self, n_columns: int) -> int:
+        return 2 * n_columns + 1
+
+    def scale(self, params: GaussianParams) -> Array:
+        return (jnp.tril(params.spread) if params.factored else jnp.linalg.cholesky(params.spread))[None]
+
+    def params(self, mean: Array, scale: Array, like: GaussianParams | None = None) -> GaussianParams:
+        if like is None or like.factored:
+            return super().params(mean, scale[0])
+        return GaussianParams(mean, self.compose(scale, scale.mT)[0])
+
+    def apply(self, scale: Array, vectors: Array) -> Array:
+        return contract("ij,kj->ki", scale[0], vectors)
+
+    def outer(self, a: Array, b: Array) -> Array:
+        return contract("ki,kj->ij", a, b)[None]
+
+    def pool(self, second: Array) -> Array:
+        return second.sum(0, keepdims=True)
+
+    def expands_well(self, n_components: int, n_columns: int) -> bool:
+        return True
+
+    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array) -> Form:
+        # One whitening serves all components, and the second moment does not depend on which of them a row joins.
+        offset = self.apply(whitener, mean - center)
+        constant = log_peak - jnp.square(offset).sum(1) / 2
+
+        def read(x: Array) -> tuple[Array, Callable[[Array], Moments]]:
+            z = contract_rows("ij,nj->in", whitener[0], x - center)
+
+            def collect(responsibilities: Array) -> Moments:
+                second = contract_rows("in,jn->ij", z * responsibilities.sum(0, keepdims=True), z)
+                return Moments(responsibilities.sum(1), contract_rows("kn,in->ki", responsibilities, z), second[None])
+
+            scores = contract_rows("ki,in->kn", offset, z)
+            return scores + constant[:, None] - jnp.square(z).sum(0, keepdims=True) / 2, collect
+
+        return Form(read, lambda sums: self.shift(sums, -offset), len(mean) + 2 * mean.shape[1])
+
+
+def _identity(like: Array) -> Array:
+    return jnp.eye(like.shape[-1], dtype=bool)[None]

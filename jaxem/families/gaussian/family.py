@@ -1,0 +1,170 @@
+"""The Gaussian family."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxem.core.checks import check_choice, check_number, check_shape, check_type
+from jaxem.core.numbers import as_floats, divide, epsilon
+from jaxem.core.rows import Block, Survey
+from jaxem.core.trees import pytree, static
+from jaxem.families.family import Family, Form
+from jaxem.families.gaussian import forms
+from jaxem.families.gaussian.axial import Diagonal, Spherical
+from jaxem.families.gaussian.covariance import Covariance, Moments
+from jaxem.families.gaussian.dense import Full, Tied
+from jaxem.families.gaussian.params import GaussianParams
+from jaxem.families.gaussian.units import Units, measure_units
+from jaxem.kernels.reductions import group_means
+
+T = TypeVar("T")
+
+COVARIANCES = {"full": Full(), "tied": Tied(), "diag": Diagonal(), "spherical": Spherical()}
+
+
+@pytree
+class Gaussian(Family):
+    """Normal components, with parameters `GaussianParams`.
+
+    Args:
+        covariance: `"full"`, `"tied"` (one matrix for all components), `"diag"` or `"spherical"`.
+        reg_covar: Added to every variance after the M step, for agreement with scikit-learn. Fits do not need it:
+            variances have a floor just above rounding error.
+
+    >>> model = jaxem.Mixture(jaxem.Gaussian("diag"), 3)
+    """
+
+    covariance: str = static(default="full")
+    reg_covar: Any = dataclasses.field(default=None, kw_only=True)
+    units: Units | None = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        check_choice("covariance", self.covariance, COVARIANCES)
+        if isinstance(self.reg_covar, int | float | str):
+            check_number("reg_covar", self.reg_covar, lambda value: value >= 0, "at least 0")
+
+    @property
+    def _type(self) -> Covariance:
+        return COVARIANCES[self.covariance]
+
+    def with_form(self, params: GaussianParams, log_weights: Array, n_rows: int, use: Callable[[Form], T]) -> T:
+        return forms.with_form(self._type, params.mean, self._type.scale(params), log_weights, n_rows, use)
+
+    def expected_log_prob(self, params: GaussianParams, statistics: Moments) -> Array:
+        peaks = forms.log_peak(self._type, params.mean, self._type.scale(params))
+        return jnp.sum(statistics.count * peaks) - self._type.diagonal(statistics.second).sum() / 2
+
+    def maximize(self, params: GaussianParams, statistics: Moments) -> GaussianParams:
+        kind, scale = self._type, self._type.scale(params)
+        step = divide(statistics.first, statistics.count[:, None])
+        mean = params.mean + kind.apply(scale, step)
+        scatter = statistics.second - kind.outer(statistics.first, step)
+        size = self.implied_statistics(params, statistics.count).second
+        if self.reg_covar is not None:
+            whitener = kind.invert(scale)
+            scatter += self.reg_covar * kind.compose(kind.compose(whitener, size), kind.transpose(whitener))
+        # A scale cannot shrink by more than the moments resolve. The next step measures them in better units.
+        resolved = jnp.sqrt(8 * epsilon() * jnp.abs(divide(kind.diagonal(statistics.second), kind.diagonal(size))))
+        floor = jnp.maximum(self._floor(mean, scale) / kind.diagonal(scale), lax.stop_gradient(resolved) + epsilon())
+        change = kind.root(scatter, size, floor)
+        return kind.params(mean, kind.compose(scale, change), like=params)
+
+    def _floor(self, mean: Array, scale: Array) -> Array:
+        """The least diagonal of a scale: wider than the rounding of the mean, and than the floor of its column."""
+        least = jnp.finfo(mean.dtype).tiny ** 0.4 if self.units is None else self.units.floor[None]
+        floor = jnp.maximum(2 * epsilon() * jnp.abs(lax.stop_gradient(mean)), least)
+        shared_axes = tuple(axis for axis in (0, 1) if scale.shape[axis] == 1)
+        return floor.max(shared_axes, keepdims=True)
+
+    def restate(self, statistics: Moments, old: GaussianParams, new: GaussianParams) -> Moments:
+        if old is new:
+            return statistics
+        kind = self._type
+        whitener = kind.invert(kind.scale(new))
+        rescaled = kind.transform(statistics, kind.compose(whitener, kind.scale(old)))
+        return kind.shift(rescaled, kind.apply(whitener, old.mean - new.mean))
+
+    def implied_statistics(self, params: GaussianParams, count: Array) -> Moments:
+        counts = jnp.broadcast_to(count[:, None], params.mean.shape)
+        if self._type.shared:
+            counts = counts.sum(0, keepdims=True)
+        return Moments(count, jnp.zeros_like(params.mean), self._type.pool(self._type.from_diagonal(counts)))
+
+    def unconstrain(self, params: GaussianParams, reference: GaussianParams) -> tuple[Array, Array]:
+        kind = self._type
+        whitener = kind.invert(kind.scale(reference))
+        return kind.apply(whitener, params.mean - reference.mean), kind.log(kind.compose(whitener, kind.scale(params)))
+
+    def constrain(self, free: tuple[Array, Array], reference: GaussianParams) -> GaussianParams:
+        kind, unit = self._type, self._type.scale(reference)
+        mean = reference.mean + kind.apply(unit, free[0])
+        scale = kind.compose(unit, kind.exp(free[1]))
+        shortfall = jnp.maximum(self._floor(mean, scale) - kind.diagonal(scale), 0)
+        return kind.params(mean, scale + kind.from_diagonal(shortfall), like=reference)
+
+    def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> GaussianParams:
+        check_type("The components' parameters", params, GaussianParams, "GaussianParams(mean, covariance)")
+        fitted = params.mean.shape[-1] if params.mean.ndim == 2 else n_columns or 1
+        if n_columns not in (None, fitted):
+            raise ValueError(f"The data has {n_columns} columns, but the parameters are for {fitted}.")
+        meaning = f"{n_components} {self.covariance} Gaussians in {fitted} columns"
+        check_shape("mean", params.mean, (n_components, fitted), meaning)
+        check_shape("covariance", params.spread, self._type.shape(n_components, fitted), meaning)
+        if params.factored and isinstance(self._type, Diagonal):
+            raise ValueError(f"These are the parameters of tied Gaussians, not of {self.covariance} ones.")
+        return as_floats(params)
+
+    def faults(self, params: GaussianParams) -> dict[str, Array]:
+        scale = self._type.scale(params)
+        usable = jnp.isfinite(scale).reshape(len(scale), -1).all(1) & (self._type.diagonal(scale) > 0).all(1)
+        return {
+            "The mean of component {} is not finite.": ~jnp.isfinite(params.mean).all(1),
+            "The covariance of component {} is not positive definite.": ~usable,
+        }
+
+    def row_cost(self, n_columns: int) -> int:
+        return self._type.n_features(n_columns)
+
+    def adapt(self, sample: Block, survey: Survey) -> Self:
+        units = measure_units(self._type, sample, survey)
+        if isinstance(self._type, Spherical):  # One variance serves all columns, so they share one unit.
+            varies = ~units.redundant | units.redundant.all()
+            unit, floor = (jnp.full_like(each, jnp.where(varies, each, 0).max()) for each in units[:2])
+            units = Units(unit, floor, units.redundant)
+        return dataclasses.replace(self, units=units)
+
+    def embed(self, x: Array) -> Array:
+        if self.units is None:
+            return x
+        return jnp.where(self.units.redundant[None], 0, (x - x[:1]) / self.units.unit[None])
+
+    def rough(self, block: Block, n_components: int) -> GaussianParams:
+        assert block.labels is not None
+        kind = self._type
+        mean = group_means(block.x, block.weights, block.labels, n_components)
+        shares = block.weights[:, None] / block.weights.sum()
+        variance = (shares * jnp.square(block.x - mean[block.labels])).sum(0, keepdims=True)
+        variance = jnp.broadcast_to(variance, (1 if kind.shared else n_components, mean.shape[1]))
+        second, size = (kind.pool(kind.from_diagonal(each)) for each in (variance, jnp.ones_like(variance)))
+        deviation = jnp.sqrt(kind.diagonal(second) / kind.diagonal(size))
+        return kind.params(mean, kind.from_diagonal(jnp.maximum(deviation, self._floor(mean, second))))
+
+    def collapsed(self, params: GaussianParams) -> Array:
+        scale = self._type.scale(params)
+        at_floor = self._type.diagonal(scale) <= 1.01 * self._floor(params.mean, scale)
+        return jnp.any(at_floor if self.units is None else at_floor & ~self.units.redundant[None])
+
+    def sample(self, params: GaussianParams, key: Array, components: Array) -> Array:
+        scale = self._type.scale(params)
+        z = jax.random.normal(key, (len(components), params.mean.shape[1]), params.mean.dtype)
+        if self._type.shared:
+            return params.mean[components] + self._type.apply(scale, z)
+
+        def draw(row: tuple[Array, Array]) -> Array:
+            return params.mean[row[0]] + self._type.apply(scale[row[0]][None], row[1][None])[0]
+
+        return lax.map(draw, (components, z), batch_size=max(1, 2**20 // scale[0].size))

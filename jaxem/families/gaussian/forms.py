@@ -1,0 +1,75 @@
+"""Choosing, on every pass, between the fast form of a Gaussian and the accurate one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxem.core import trees
+from jaxem.core.numbers import epsilon
+from jaxem.families.family import Form
+from jaxem.families.gaussian.covariance import Covariance
+from jaxem.kernels.reductions import escalate
+
+T = TypeVar("T")
+
+SMALL = 2**15
+"""Up to this many rows × components × columns, a second form would cost more to compile than it saves."""
+
+
+def log_peak(covariance: Covariance, mean: Array, scale: Array) -> Array:
+    """Each component's log-density at its mean."""
+    log_scales = jnp.broadcast_to(jnp.log(covariance.diagonal(scale)), mean.shape)
+    return -log_scales.sum(1) - mean.shape[1] * float(np.log(2 * np.pi)) / 2
+
+
+def with_form(covariance: Covariance, mean: Array, scale: Array, log_weights: Array, n_rows: int, use: Callable[[Form], T]) -> T:
+    """Expand the square for the components where that is accurate, and center the others."""
+    whitener = covariance.invert(scale)
+    components = mean, whitener, log_weights + log_peak(covariance, mean, scale)
+    if n_rows * mean.size <= SMALL or not covariance.expands_well(*mean.shape):
+        return use(covariance.centered_form(*components))
+
+    center, risk = _center_and_risk(covariance, *lax.stop_gradient((mean, scale, whitener)))
+    # The expanded form's relative error in a variance is up to 4 ε × risk: under 5e-4 in float32, 1e-9 in float64.
+    n_at_risk = jnp.sum(~(risk <= min(2**20, 2**-13 / epsilon())))
+
+    def expanded() -> Form:
+        return covariance.expanded_form(center, *components)
+
+    def mixed() -> Form:
+        worst = lax.top_k(risk, few)[1]
+        return _patched(expanded(), covariance.centered_form(*trees.take(components, worst)), worst)
+
+    branches = [lambda: use(expanded()), lambda: use(covariance.centered_form(*components))]
+    few = min(32, len(mean) // 8)
+    if few < 2 or covariance.shared:
+        return escalate(n_at_risk > 0, branches)
+    return escalate(jnp.sum(n_at_risk > jnp.array([0, few])), [branches[0], lambda: use(mixed()), branches[1]])
+
+
+def _center_and_risk(covariance: Covariance, mean: Array, scale: Array, whitener: Array) -> tuple[Array, Array]:
+    """The best point to expand about, and by what factor each component's terms then exceed their sum.
+
+    Weighting by precision puts the center on the tightest components, such as those of a pixel that is always 0.
+    """
+    precision = jnp.broadcast_to(covariance.column_norms(whitener), mean.shape)
+    share = precision / precision.max(0, keepdims=True)
+    center = (share * mean).sum(0, keepdims=True) / share.sum(0, keepdims=True)
+    variance = covariance.column_norms(covariance.transpose(scale))
+    return center, ((jnp.square(mean - center) + variance) * precision).max(1)
+
+
+def _patched(form: Form, patch: Form, components: Array) -> Form:
+    """`form`, except that `patch` computes `components`."""
+
+    def read(x: Array) -> tuple[Array, Callable[[Array], Any]]:
+        (scores, collect), (patch_scores, patch_collect) = form.read(x), patch.read(x)
+        return scores.at[components].set(patch_scores), lambda q: (collect(q), patch_collect(q[components]))
+
+    def finish(sums: Any) -> Any:
+        return trees.put(form.finish(sums[0]), components, patch.finish(sums[1]))
+
+    return Form(read, finish, form.width + patch.width)

@@ -1,0 +1,54 @@
+"""The scale of each column, measured so that neither far clusters nor outliers inflate it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxem.core.numbers import divide, epsilon
+from jaxem.core.rows import Block, Survey
+from jaxem.families.gaussian.covariance import Covariance
+
+
+class Units(NamedTuple):
+    """One value per column."""
+
+    unit: Array
+    """The typical gap between two rows."""
+    floor: Array
+    """The least standard deviation of any component."""
+    redundant: Array
+    """Whether the column is constant, or the covariance type explains it entirely by earlier columns."""
+
+
+def measure_units(covariance: Covariance, sample: Block, survey: Survey) -> Units:
+    x, weights = sample.x, sample.weights[:, None] / sample.weights.sum()
+    magnitude = jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
+    fallback = jnp.where(survey.high > survey.low, survey.high - survey.low, jnp.where(magnitude > 0, magnitude, 1))
+    unit = _typical_gap(sample, fallback)
+
+    # Subtracting a row first leaves a constant column exactly 0. Far rows are drawn in, which keeps linear relations.
+    offsets = (x - x[:1]) / unit[None]
+    pull = jnp.sqrt(weights) / jnp.maximum(1, jnp.abs(offsets).max(1, keepdims=True))
+    residuals = offsets * pull
+    left = covariance.unexplained(residuals)
+    rounding = epsilon() * jnp.linalg.norm((jnp.abs(x) + jnp.abs(x[:1])) / unit[None] * pull, axis=0)
+    explained = (left <= 16 * rounding) & (left < 1e-2 * jnp.linalg.norm(residuals, axis=0))
+    redundant = explained | (survey.high == survey.low)
+
+    # A redundant column holds only rounding error, so its floor is far above that, and the same for all components.
+    wide = 8 * epsilon() ** 0.5 * unit + 64 * epsilon() * magnitude
+    return Units(unit, jnp.where(redundant, wide, 64 * epsilon() * unit), redundant)
+
+
+def _typical_gap(sample: Block, fallback: Array) -> Array:
+    """The geometric mean of the nonzero gaps between all rows and a few of them."""
+    n_real = jnp.sum(sample.weights > 0)
+
+    def sums(eighth: Array) -> tuple[Array, Array]:
+        gaps = jnp.abs(sample.x - sample.x[n_real * eighth // 8][None]) / fallback[None]
+        weights = jnp.where(gaps > 0, sample.weights[:, None], 0)
+        return (weights * jnp.log(jnp.where(gaps > 0, gaps, 1))).sum(0), weights.sum(0)
+
+    logs, weights = lax.map(sums, jnp.arange(8))
+    return fallback * jnp.exp(divide(logs.sum(0), weights.sum(0)))

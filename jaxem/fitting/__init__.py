@@ -1,0 +1,1 @@
+"""The loop, and what surrounds it: seeding, restarts, stopping, search and using a fit."""

@@ -1,0 +1,63 @@
+"""Calling the loop in slices, which leaves room for progress, a deadline and Ctrl-C."""
+
+import math
+import time
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from jaxem.core import trees
+from jaxem.core.algorithm import Algorithm
+from jaxem.core.model import Model
+from jaxem.core.numbers import float_type
+from jaxem.data.table import Table
+from jaxem.fitting.loop import Limits, Run, advance
+
+SLICE_SECONDS = 0.4
+
+
+class Driver:
+    """The host's side of one fit."""
+
+    def __init__(self, max_seconds: float | None = None, progress: bool = False) -> None:
+        self._deadline = math.inf if max_seconds is None else time.monotonic() + max_seconds
+        self._bar = tqdm(unit=" passes", desc="jaxem", bar_format="{desc}: {n:.0f}{unit} [{elapsed}{postfix}]") if progress else None
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def run(self, model: Model, algorithm: Algorithm, runs: Run, table: Table, tol: Any, max_passes: Any) -> Run:
+        """Advance `runs` until they stop, have made `max_passes` passes, or are out of time."""
+        limits = Limits(_number(tol), _number(max_passes))
+        if trees.is_traced((model, algorithm, runs, table, limits)):
+            if self._bar is not None or self._deadline < math.inf:
+                raise ValueError("progress and max_seconds need the host, so they cannot be used under jit or vmap.")
+            return advance(model, algorithm, runs, table, limits, np.int32(2**31 - 1))[0]
+        # The first slice assumes a slow device. Later ones go by the clock.
+        budget, more = 1e9 / (table.n_rows * model.row_cost(table.n_columns) + 1e6), True
+        while more and not self.out_of_time:
+            started, budget = time.monotonic(), max(1, int(budget))
+            before, (runs, unfinished) = runs, advance(model, algorithm, runs, table, limits, np.int32(budget))
+            more = bool(unfinished)
+            now = time.monotonic()
+            budget *= min(8, min(SLICE_SECONDS, self._deadline - now) / max(now - started, 1e-4))
+            self._show(model, before, runs)
+        return runs
+
+    def _show(self, model: Model, before: Run, after: Run) -> None:
+        if self._bar is not None:
+            peak, made, earlier = jax.device_get((after.watch.peak, after.passes, before.passes))
+            self._bar.set_postfix_str(f"objective {model.reported(peak.max()):.7g}", refresh=False)
+            self._bar.update(float((made - earlier).sum()))
+
+
+def _number(value: Any) -> Any:
+    """A scalar in the working precision, so that neither its value nor its type recompiles the loop."""
+    return value.astype(float_type()) if isinstance(value, jax.Array) else np.asarray(value, float_type())

@@ -1,0 +1,48 @@
+"""When a run has converged. The rule is applied once a pass."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxem.core import trees
+from jaxem.core.algorithm import Algorithm
+from jaxem.core.numbers import as_floats, epsilon
+from jaxem.core.status import Status
+
+
+class Watch(NamedTuple):
+    streak: Array
+    """Checks passed in a row."""
+    peak: Array
+    count: Array
+    checked_count: Array
+    checked_objective: Array
+
+
+def new_watch() -> Watch:
+    return Watch(jnp.int32(0), as_floats(-jnp.inf), jnp.int32(0), jnp.int32(0), as_floats(-jnp.inf))
+
+
+def default_tolerance(algorithm: Algorithm, n_rows: Array) -> Array:
+    """In nats a row: close to rounding on small data, where passes are cheap and totals get compared."""
+    return jnp.clip(1e-11 * n_rows, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
+
+
+def judge(
+    algorithm: Algorithm, watch: Watch, objective: Array, remaining: Array, tol: Array, unit: Array
+) -> tuple[Watch, Array]:
+    """The next watch and the run's status. `unit` is the objective's worth of one nat in every row."""
+    allowed, rounding = tol * unit, 4 * epsilon() * (jnp.abs(objective) + unit)
+    change = objective - watch.checked_objective
+    count = watch.count + 1
+    if algorithm.estimates_remaining:
+        due, level = jnp.asarray(True), change >= -(allowed + 64 * rounding)
+    else:
+        # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
+        due, level = 2 * count >= 3 * watch.checked_count, jnp.abs(change) <= allowed + rounding
+    streak = jnp.where(level & (remaining <= allowed) & (tol > 0), watch.streak + 1, 0)
+    peak = jnp.where(jnp.isfinite(remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
+    watch = trees.select(due, Watch(streak, peak, count, count, objective), watch._replace(peak=peak, count=count))
+    fell = objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding)
+    return watch, jnp.where(watch.streak < 2, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

@@ -1,0 +1,1 @@
+"""Array operations whose best form depends on the device."""

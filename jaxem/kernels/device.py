@@ -1,0 +1,38 @@
+"""What the device in use can hold, and how much work keeps it busy."""
+
+import os
+
+import jax
+
+
+def device() -> jax.Device:
+    chosen = jax.config.jax_default_device
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def on_cpu() -> bool:
+    return device().platform == "cpu"
+
+
+def has_bfloat16_cores() -> bool:
+    return device().platform == "gpu" and str(device().compute_capability).split(".")[0] not in ("5", "6", "7")
+
+
+def memory_bytes() -> int | None:
+    """The device's memory, where it can be found out."""
+    if on_cpu():
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else None
+    return (device().memory_stats() or {}).get("bytes_limit")
+
+
+def block_rows(width: int) -> int:
+    """Rows in a block that holds `width` floats a row: what fits a CPU's cache, or outlasts a GPU's launches."""
+    floats, fewest, most = (2**21, 128, 4096) if on_cpu() else (2**26, 1024, 2**17)
+    return max(fewest, min(most, floats // width))
+
+
+def group_size(n_restarts: int, n_rows: int, width: int) -> int:
+    """How many restarts to vectorize: the most that divide them evenly and whose blocks fit together."""
+    floats = 2**19 if on_cpu() else 2**28
+    fitting = max(1, floats // (min(n_rows, block_rows(width)) * width))
+    return max(size for size in range(1, min(n_restarts, fitting) + 1) if n_restarts % size == 0)

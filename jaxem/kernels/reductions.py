@@ -1,0 +1,79 @@
+"""Sums and branches that XLA would otherwise make slow."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxem.core import trees
+from jaxem.core.numbers import divide
+from jaxem.kernels import device
+
+T = TypeVar("T")
+
+
+def sum_terms(term: Callable[..., T], *operands: Array) -> T:
+    """The sum of `term` over the leading axis of `operands`. `term` must vanish where they are all 0.
+
+    A CPU would store every term before adding them. Written out a few at a time, they stay in registers.
+    """
+    shapes = jax.eval_shape(term, *trees.take(operands, 0))
+    n_terms = len(operands[0])
+    if not device.on_cpu() or n_terms * jax.tree.leaves(shapes)[0].size < 2**16:
+        return trees.total(jax.vmap(term)(*operands))
+    n_chunks = -(-n_terms // 32)
+    size = -(-n_terms // n_chunks)
+
+    def chunked(operand: Array) -> Array:
+        padding = [(0, n_chunks * size - n_terms)] + [(0, 0)] * (operand.ndim - 1)
+        return jnp.pad(operand, padding).reshape(n_chunks, size, *operand.shape[1:])
+
+    def add_chunk(total: T, chunk: list[Array]) -> tuple[T, None]:
+        terms = [term(*trees.take(chunk, j)) for j in range(size)]
+        return functools.reduce(trees.add, [*terms, total]), None
+
+    return lax.scan(add_chunk, trees.zeros_like(shapes), [chunked(operand) for operand in operands])[0]
+
+
+def squared_distances(x: Array, centers: Array, inverse_scales: Array | None = None) -> Array:
+    """From each of `centers` to each row of `x`, as (centers, rows), by subtracting first."""
+    if inverse_scales is None:
+        inverse_scales = jnp.ones_like(centers)
+
+    def term(column: Array, center: Array, inverse_scale: Array) -> Array:
+        return jnp.square((column[None, :] - center[:, None]) * inverse_scale[:, None])
+
+    return sum_terms(term, x.T, centers.T, inverse_scales.T)
+
+
+def escalate(level: Array, branches: Sequence[Callable[[], T]]) -> T:
+    """Run branch `level`, where any later branch would be right too.
+
+    Under `vmap` the whole batch takes the latest branch that any of it needs; `lax.switch` would run them all.
+    """
+    return lax.switch(_batch_maximum(level.astype(jnp.int32)), branches)
+
+
+@jax.custom_batching.custom_vmap
+def _batch_maximum(level: Array) -> Array:
+    return level
+
+
+@_batch_maximum.def_vmap
+def _(axis_size: int, batched: Any, level: Array) -> tuple[Array, bool]:
+    return _batch_maximum(level.max()), False
+
+
+def group_means(x: Array, weights: Array, groups: Array, n_groups: int) -> Array:
+    """The weighted mean of the rows in each group, or the first row for a group that has none."""
+    counts = jax.ops.segment_sum(weights, groups, n_groups)
+
+    def refine(_: Array, means: Array) -> Array:
+        sums = jax.ops.segment_sum(weights[:, None] * (x - means[groups]), groups, n_groups)
+        return means + divide(sums, counts[:, None])
+
+    # The second round adds up small residuals, and recovers the digits that the first one's long sums lost.
+    return lax.fori_loop(0, 2, refine, jnp.broadcast_to(x[:1], (n_groups, x.shape[1])))

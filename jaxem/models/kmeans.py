@@ -1,0 +1,202 @@
+"""k-means, as hard EM on equal, fixed spherical Gaussians."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxem.core.checks import check_choice, check_count, check_shape, check_type
+from jaxem.core.expectation import Expectation
+from jaxem.core.model import Model
+from jaxem.core.numbers import divide, epsilon, float_type
+from jaxem.core.rows import Block, Rows
+from jaxem.core.rules import Hard, Rule, Soft, argmax
+from jaxem.core.trees import pytree, static
+from jaxem.kernels.products import contract, contract_rows
+from jaxem.kernels.reductions import escalate, group_means, squared_distances
+
+
+class KMeansParams(NamedTuple):
+    centers: Array
+    """(clusters, columns)."""
+
+
+class Residuals(NamedTuple):
+    """Per cluster, the weighted sums of 1, of x − center and of its squared length."""
+
+    count: Array
+    first: Array
+    inertia: Array
+
+
+@pytree
+class KMeans(Model):
+    """Each row belongs wholly to its nearest center. The parameters are `KMeansParams`.
+
+    A row's `log_prob` is minus half its squared distance to that center. A fit's `objective` is the inertia, the sum of
+    those squared distances, so lower is better.
+
+    Args:
+        n_clusters: The number of centers.
+        metric: `"euclidean"`, or `"cosine"`, which scales rows and centers to length 1.
+        empty: What becomes of a center without rows: `"split"` moves it into the cluster of highest inertia, and
+            `"keep"` leaves it.
+
+    >>> result = jaxem.fit(jaxem.KMeans(2), [0.0, 1.0, 10.0, 11.0])
+    >>> sorted(result.params.centers.ravel().tolist()), float(result.objective)
+    ([0.5, 10.5], 1.0)
+    """
+
+    n_clusters: int = static()
+    metric: str = static(default="euclidean")
+    empty: str = static(default="split")
+
+    def __post_init__(self) -> None:
+        check_count("n_clusters", self.n_clusters)
+        check_choice("metric", self.metric, ("euclidean", "cosine"))
+        check_choice("policy for empty clusters", self.empty, ("split", "keep"))
+
+    @property
+    def n_components(self) -> int:
+        return self.n_clusters
+
+    def expect(self, params: KMeansParams, rows: Rows, rule: Rule, key: Array | None) -> tuple[Residuals, Array]:
+        if not isinstance(rule, Soft | Hard):
+            raise ValueError(
+                f"KMeans assigns each row wholly to its nearest center, so it cannot take the {type(rule).__name__} "
+                "rule. Use Mixture(Gaussian('spherical'), n_components)."
+            )
+
+        def sums(nearest: Array, block: Block) -> Array:
+            residuals = block.x - params.centers[nearest]
+            inertia = jnp.square(residuals).sum(1, keepdims=True)
+            terms = jnp.concatenate([jnp.ones_like(inertia), residuals, inertia], axis=1) * block.weights[:, None]
+            return jax.ops.segment_sum(terms, nearest, self.n_clusters)
+
+        total = self._assigned(params, rows.sum, sums)
+        return Residuals(total[:, 0], total[:, 1:-1], total[:, -1]), -total[:, -1].sum() / 2
+
+    def expected_log_joint(self, params: KMeansParams, q: Expectation) -> Array:
+        return -self.restate(q, params).inertia.sum() / 2
+
+    def maximize(self, q: Expectation) -> KMeansParams:
+        count, first, inertia = q.statistics
+        step = divide(first, count[:, None])
+        centers = q.params.centers + step
+        if self.empty == "split":
+            centers = _split_for_empty(centers, count, inertia - (first * step).sum(1))
+        return KMeansParams(self.embed(centers))
+
+    def restate(self, q: Expectation, params: KMeansParams) -> Residuals:
+        count, first, inertia = q.statistics
+        offset = q.params.centers - params.centers
+        moved = first + count[:, None] * offset
+        return Residuals(count, moved, inertia + ((first + moved) * offset).sum(1))
+
+    def implied_statistics(self, params: KMeansParams) -> Residuals:
+        count = jnp.full(self.n_clusters, 1 / self.n_clusters, float_type())
+        return Residuals(count, jnp.zeros_like(params.centers), jnp.zeros_like(count))
+
+    def unconstrain(self, params: KMeansParams, reference: KMeansParams) -> Array:
+        return (params.centers - reference.centers) / _unit(reference.centers)
+
+    def constrain(self, free: Array, reference: KMeansParams) -> KMeansParams:
+        return KMeansParams(self.embed(reference.centers + free * _unit(reference.centers)))
+
+    def nat(self, q: Expectation) -> Array:
+        """The pooled variance, by which the inertia would be divided in a likelihood."""
+        return divide(q.statistics.inertia.sum(), q.weight * q.params.centers.shape[1])
+
+    def reported(self, objective: Array) -> Array:
+        return -2 * objective
+
+    def check_shapes(self, params: Any, n_columns: int | None) -> KMeansParams:
+        check_type("The parameters", params, KMeansParams, "KMeansParams(centers)")
+        centers = jnp.asarray(params.centers, float_type())
+        n_columns = n_columns or centers.shape[-1]
+        check_shape("centers", centers, (self.n_clusters, n_columns), f"{self.n_clusters} clusters in {n_columns} columns")
+        return KMeansParams(centers)
+
+    def faults(self, params: KMeansParams) -> dict[str, Array]:
+        return {"Center {} is not finite.": ~jnp.isfinite(params.centers).all(1)}
+
+    def row_cost(self, n_columns: int) -> int:
+        return self.n_clusters * (n_columns + 2)
+
+    def embed(self, x: Array) -> Array:
+        if self.metric == "euclidean":
+            return x
+        squares = jnp.square(x).sum(1, keepdims=True)
+        return x * lax.rsqrt(jnp.where(squares > 0, squares, 1))
+
+    def seed(self, sample: Rows, block: Block) -> KMeansParams:
+        assert block.labels is not None
+        return KMeansParams(self.embed(group_means(self.embed(block.x), block.weights, block.labels, self.n_clusters)))
+
+    def log_prob(self, params: KMeansParams, rows: Rows) -> Array:
+        def answer(nearest: Array, block: Block) -> Array:
+            return -jnp.square(block.x - params.centers[nearest]).sum(1) / 2
+
+        return self._assigned(params, rows.map, answer)
+
+    def posterior(self, params: KMeansParams, rows: Rows, top: int | None) -> Any:
+        def answer(nearest: Array, _: Block) -> Any:
+            certain = jax.nn.one_hot(nearest, self.n_clusters, dtype=float_type())
+            return certain if top is None else tuple(lax.top_k(certain, top))
+
+        return self._assigned(params, rows.map, answer)
+
+    def predict(self, params: KMeansParams, rows: Rows) -> Array:
+        return self._assigned(params, rows.map, lambda nearest, _: nearest)
+
+    def sample(self, params: KMeansParams, key: Array, n: int) -> tuple[Array, Array]:
+        raise TypeError("KMeans has no variance to sample with. Use Mixture(Gaussian('spherical'), n_components).")
+
+    def _assigned(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
+        """Apply `answer` to each block's nearest centers, and gather the answers with `rows.sum` or `rows.map`."""
+        centers = lax.stop_gradient(self.embed(params.centers))
+
+        def sweep(closeness: Callable[[Array], Array]) -> Any:
+            def assign(block: Block) -> Any:
+                block = block._replace(x=self.embed(block.x))
+                return answer(argmax(closeness(lax.stop_gradient(block.x))), block)
+
+            return over(assign, sum(centers.shape))
+
+        def centered() -> Any:
+            return sweep(lambda x: -squared_distances(x, centers))
+
+        if centers.shape[1] <= 3:
+            return centered()
+        origin = centers.mean(0, keepdims=True)
+        offsets = centers - origin
+        half_norms = jnp.square(offsets).sum(1, keepdims=True) / 2
+
+        def expanded() -> Any:
+            return sweep(lambda x: contract_rows("kd,nd->kn", offsets, x - origin) - half_norms)
+
+        # Expanding the square is safe while its rounding error is under a thousandth of the gap between any two centers.
+        half_gaps = half_norms + half_norms.T - contract("kd,jd->kj", offsets, offsets)
+        too_close = (half_gaps < 1e3 * epsilon() * half_norms) & ~jnp.eye(self.n_clusters, dtype=bool)
+        return escalate(too_close.any(), [expanded, centered])
+
+
+def _unit(centers: Array) -> Array:
+    spread = centers.std(0).max()
+    return lax.stop_gradient(jnp.where(spread > 0, spread, 1))
+
+
+def _split_for_empty(centers: Array, count: Array, inertia: Array) -> Array:
+    """Put each empty center just beside that of a different cluster, from the highest inertia down."""
+    empty = count == 0
+
+    def split() -> Array:
+        host = jnp.argsort(-inertia)[jnp.maximum(jnp.cumsum(empty) - 1, 0)]
+        radius = jnp.sqrt(jnp.maximum(divide(inertia, count * centers.shape[1]), 0))
+        direction = jnp.cos(jnp.arange(centers.shape[1], dtype=centers.dtype))
+        beside = centers[host] + 0.1 * lax.stop_gradient(radius)[host, None] * direction[None]
+        return jnp.where(empty[:, None], beside, centers)
+
+    return escalate(empty.any(), [lambda: centers, split])
