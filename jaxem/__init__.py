@@ -1,12 +1,35 @@
 """Expectation-Maximization in JAX."""
 
-from jaxem.algorithms.named import batch_em, generalized_em, stepwise_em
-from jaxem.algorithms.schedules import PowerDecay
-from jaxem.core.expectation import Expectation, elbo, merge
+from jaxem import information
+from jaxem.algorithms.maximizers import ClosedForm, Gradient
+from jaxem.algorithms.memories import Batch, Incremental, Stepwise
+from jaxem.algorithms.named import (
+    annealed_em,
+    batch_em,
+    em,
+    generalized_em,
+    hard_em,
+    incremental_em,
+    lazy_em,
+    monte_carlo_em,
+    sparse_em,
+    squarem,
+    stepwise_em,
+)
+from jaxem.algorithms.schedules import Cooling, Growth, PowerDecay
+from jaxem.algorithms.sparse import Lazy, Sparse
+from jaxem.analysis.comparison import Comparison, compare
+from jaxem.core.algorithm import Algorithm, Info, Minibatch, Request
+from jaxem.core.expectation import Expectation, elbo, merge, restate
+from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 from jaxem.core.status import Status
+from jaxem.core.trees import pytree, static
 from jaxem.families.gaussian import Gaussian, GaussianParams
-from jaxem.fitting.fit import fit
+from jaxem.fitting.fit import fit, init_params, iterate
 from jaxem.fitting.inference import log_prob, posterior, predict, sample
-from jaxem.fitting.steps import e_step, m_step, step
+from jaxem.fitting.result import Result
+from jaxem.fitting.steps import e_step, expectation, m_step, step
 from jaxem.models.kmeans import KMeans, KMeansParams
 from jaxem.models.mixture import Mixture, MixtureParams
+
+__all__ = ['Algorithm', 'Batch', 'ClosedForm', 'Comparison', 'Cooling', 'Expectation', 'Gaussian', 'GaussianParams', 'Gradient', 'Growth', 'Hard', 'Incremental', 'Info', 'KMeans', 'KMeansParams', 'Lazy', 'Minibatch', 'Mixture', 'MixtureParams', 'PowerDecay', 'Request', 'Result', 'Rule', 'Sampled', 'Soft', 'Sparse', 'Status', 'Stepwise', 'Tempered', 'annealed_em', 'batch_em', 'compare', 'e_step', 'elbo', 'em', 'expectation', 'fit', 'generalized_em', 'hard_em', 'incremental_em', 'information', 'init_params', 'iterate', 'lazy_em', 'log_prob', 'm_step', 'merge', 'monte_carlo_em', 'posterior', 'predict', 'pytree', 'restate', 'sample', 'sparse_em', 'squarem', 'static', 'step', 'stepwise_em']

@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxem.algorithms.e_rules import Scheduled
 from jaxem.algorithms.maximizers import ClosedForm, Maximizer
 from jaxem.algorithms.memories import Batch, Memory
 from jaxem.algorithms.rate import Rate, initial_rate, remaining_gain
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm, Info, Minibatch, Request
-from jaxem.core.expectation import Expectation, elbo
+from jaxem.core.algorithm import Algorithm, Info, Request
+from jaxem.core.expectation import elbo
 from jaxem.core.model import Model
-from jaxem.core.numbers import as_floats, float_type
-from jaxem.core.rules import Rule, Soft
+from jaxem.core.numbers import as_floats
+from jaxem.core.rules import Rule, Sampled, Soft
 from jaxem.core.trees import pytree, static
 
 
@@ -32,7 +33,7 @@ class EMState(NamedTuple):
 
 @pytree
 class EM(Algorithm):
-    e: Rule = Soft()
+    e: Rule | Scheduled = Soft()
     memory: Memory = Batch()
     m: Maximizer = ClosedForm()
     average: bool = static(default=False)
@@ -43,32 +44,50 @@ class EM(Algorithm):
 
     @property
     def estimates_remaining(self) -> bool:
-        return not self.noisy and isinstance(self.m, ClosedForm)
+        return self._tracks_rate and isinstance(self.m, ClosedForm)
 
     @property
     def noisy(self) -> bool:
-        return self.memory.noisy
+        return self.memory.noisy or isinstance(self.e, Sampled) or (isinstance(self.e, Scheduled) and self.e.noisy)
+
+    @property
+    def scoring_rule(self) -> Rule:
+        return self.e.final() if isinstance(self.e, Scheduled) else Soft() if isinstance(self.e, Sampled) else self.e
+
+    @property
+    def _tracks_rate(self) -> bool:
+        return not self.noisy and self.batch_size is None
 
     def init(self, model: Model, params: Any, key: Array, n_rows: int | None = None) -> EMState:
         params = model.check_shapes(params, None)
-        seed = jax.random.bits(key, dtype=jnp.uint32) if self.batch_size else jnp.zeros((), jnp.uint32)
-        rate = None if self.noisy else initial_rate(params)
         memory, maximizer = self.memory.init(model, params, n_rows), self.m.init(model, params)
-        return EMState(params, params, jnp.zeros((), jnp.int32), seed, memory, maximizer, rate)
+        rate = initial_rate(params) if self._tracks_rate else None
+        return EMState(params, params, jnp.int32(0), jax.random.bits(key, dtype=jnp.uint32), memory, maximizer, rate)
 
     def request(self, model: Model, state: EMState) -> Request:
-        minibatch = Minibatch(state.step, state.seed) if self.batch_size else None
-        return Request(state.latest, self.e, minibatch=minibatch)
+        rule = self.e.at(state.step) if isinstance(self.e, Scheduled) else self.e
+        return self.memory.narrow(Request(state.latest, rule, _key(state)), state.memory, state.step, state.seed)
 
-    def update(self, model: Model, state: EMState, q: Expectation) -> tuple[EMState, Info]:
-        objective = elbo(model, q.params, q)
-        q, memory = self.memory.absorb(model, state.memory, q, state.step)
+    def update(self, model: Model, state: EMState, q: Any) -> tuple[EMState, Info]:
+        q, memory, info = self.memory.absorb(model, state.memory, q, state.step)
         latest, maximizer = self.m.update(model, state.maximizer, q, safeguard=not self.noisy)
+        latest, maximizer = trees.select(self.memory.ready(state.step, memory), (latest, maximizer), (state.latest, state.maximizer))
         remaining, rate = as_floats(0), None
         if state.rate is not None:
             # A gradient step says little about the distance to the optimum. The step that EM would have taken does.
             best = latest if isinstance(self.m, ClosedForm) else model.maximize(q)
             remaining, rate = remaining_gain(model, q, best, state.rate, steady=self.estimates_remaining)
+        if isinstance(self.e, Scheduled):
+            remaining = jnp.where(self.e.settled(state.step), remaining, jnp.inf)
+            latest = self.e.disturb(model, latest, state.step, _key(state))
         # Polynomial-decay averaging (Shamir and Zhang, 2013) forgets the early steps without being told how many.
-        params = trees.blend(state.params, latest, 8 / (state.step.astype(float_type()) + 8)) if self.average else latest
-        return EMState(params, latest, state.step + 1, state.seed, memory, maximizer, rate), Info(objective, remaining)
+        params = trees.blend(state.params, latest, 8 / as_floats(state.step + 8)) if self.average else latest
+        info = info._replace(objective=elbo(model, q.params, q), remaining=remaining)
+        return EMState(params, latest, state.step + 1, state.seed, memory, maximizer, rate), info
+
+    def confirm(self, state: EMState) -> EMState:
+        return state._replace(memory=self.memory.confirm(state.memory))
+
+
+def _key(state: EMState) -> Array:
+    return jax.random.fold_in(jax.random.key(state.seed), state.step)

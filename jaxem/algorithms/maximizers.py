@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxem.core import trees
+from jaxem.core.checks import check_count
 from jaxem.core.expectation import Expectation, elbo
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, divide, epsilon
@@ -47,6 +48,11 @@ class Gradient(Maximizer):
 
     optimizer: Any = static()
     steps: int = static(default=1)
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
+            raise TypeError(f"optimizer must be an optax optimizer such as optax.adam(1e-2), not {self.optimizer!r}.")
 
     def init(self, model: Model, params: Any) -> GradientState:
         free = model.unconstrain(params, params)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxem.core.checks import check_number
@@ -29,6 +30,37 @@ class PowerDecay:
 
 
 @pytree
+class Cooling:
+    """A temperature that falls from `start` to 1, by `factor` every `hold` steps.
+
+    >>> [float(jaxem.Cooling(start=4.0, factor=0.5, hold=2)(step)) for step in range(7)]
+    [4.0, 4.0, 2.0, 2.0, 1.0, 1.0, 1.0]
+    """
+
+    start: Any = 2.0
+    factor: Any = 0.9
+    hold: Any = 10
+
+    def __call__(self, step: Array) -> Array:
+        return jnp.maximum(self.start * self.factor ** as_floats(step // self.hold), 1)
+
+
+@pytree
+class Growth:
+    """A count that grows from `start` by `rate` a step.
+
+    >>> float(jaxem.Growth(start=10, rate=2)(5))
+    20.0
+    """
+
+    start: Any = 1
+    rate: Any = 1
+
+    def __call__(self, step: Array) -> Array:
+        return as_floats(self.start + self.rate * step)
+
+
+@pytree
 class Constant:
     value: Any
 
@@ -39,6 +71,6 @@ class Constant:
 def as_schedule(name: str, value: Any, holds: Callable[[Any], Any], requirement: str) -> Schedule:
     """A number or a function of the step, as a pytree. Numbers stay leaves, and so change without recompiling."""
     schedule = value if callable(value) else Constant(value)
-    with jax.ensure_compile_time_eval():
-        check_number(f"The first {name}" if callable(value) else name, schedule(0), holds, requirement)
+    if not callable(value):
+        check_number(name, value, holds, requirement)
     return jax.tree_util.Partial(schedule) if jax.tree_util.all_leaves([schedule]) else schedule

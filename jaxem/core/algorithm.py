@@ -18,6 +18,34 @@ class Minibatch(NamedTuple):
     seed: Array
 
 
+class Focus(NamedTuple):
+    """A pass over part of the rows or of the components. It is answered by a `Focused`."""
+
+    selection: "Selection"
+    refresh: Array
+    """Whether to pass over everything as well, and select anew."""
+
+
+class Selection(NamedTuple):
+    """The part of q that a focused pass updates."""
+
+    rows: Array
+    """(rows,), or (blocks, rows) with `components`."""
+    shares: Array
+    """In the shape of `rows`: how much of each row's responsibility is in play. Padding has none."""
+    components: Array | None
+    """(blocks, active components), or `None` for all."""
+
+
+class Focused(NamedTuple):
+    """The answer to a request with a focus."""
+
+    part: Expectation
+    whole: Expectation
+    """Zero unless the request was for a refresh."""
+    selection: Selection
+
+
 class Request(NamedTuple):
     """The pass that an algorithm wants next."""
 
@@ -27,6 +55,7 @@ class Request(NamedTuple):
     """For a rule that draws."""
     minibatch: Minibatch | None = None
     """For an algorithm with a `batch_size`. Its expectation comes back scaled up to the whole data."""
+    focus: Focus | None = None
 
 
 class Info(NamedTuple):
@@ -36,6 +65,10 @@ class Info(NamedTuple):
     """The objective as the step's pass saw it, before the update, in nats over all rows."""
     remaining: ArrayLike = 0.0
     """The gain that the algorithm still expects, in the same units. A run does not converge while it exceeds `tol`."""
+    provisional: ArrayLike = False
+    """Whether the step skipped part of the work. A run that seems done after one is asked to `confirm`."""
+    visited: ArrayLike = 1.0
+    """The share of its rows that the step visited."""
 
 
 class Algorithm(abc.ABC):
@@ -69,8 +102,12 @@ class Algorithm(abc.ABC):
         return Request(state.params)
 
     @abc.abstractmethod
-    def update(self, model: Model, state: Any, q: Expectation) -> tuple[Any, Info]:
+    def update(self, model: Model, state: Any, q: Any) -> tuple[Any, Info]:
         """The next state, given the expectation that `request` asked for."""
+
+    def confirm(self, state: Any) -> Any:
+        """A state whose next step is not provisional."""
+        return state
 
 
 def count_batches(n_rows: int, batch_size: int | None) -> int:

@@ -1,12 +1,13 @@
 """What the algorithms and the loop ask of a latent-variable model."""
 
 import abc
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxem.core.expectation import Expectation
+from jaxem.core.ranking import Ranking
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Rule
 from jaxem.core.status import Status
@@ -15,8 +16,14 @@ from jaxem.core.status import Status
 class Model(abc.ABC):
     """A joint distribution p(x, z | params). Subclasses are pytrees: sizes are static and numbers are leaves."""
 
-    n_components: int
-    """The number of values that a row's latent variable can take."""
+    if TYPE_CHECKING:  # A dataclass would take a property here for the default of its field.
+
+        @property
+        def n_components(self) -> int:
+            """The number of values that a row's latent variable can take."""
+
+    hard: bool = False
+    """Whether the posterior is always certain, so that EM's steps are not smooth in the parameters."""
 
     # The ELBO and its two steps.
 
@@ -26,7 +33,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def expected_log_joint(self, params: Any, q: Expectation) -> Array:
-        """E_q[log p(x, z | params)], up to a term that does not depend on `params`."""
+        """E_q[log p(x, z | params)]."""
 
     def log_prior(self, params: Any) -> ArrayLike:
         return 0.0
@@ -58,6 +65,22 @@ class Model(abc.ABC):
     def reported(self, objective: Array) -> Array:
         """The objective as users know it."""
         return objective
+
+    # Working on part of the model.
+
+    def rank(self, params: Any, rows: Rows) -> Ranking:
+        raise TypeError(f"{type(self).__name__} cannot rank its components, which sparse_em and lazy_em need.")
+
+    def restrict(self, params: Any, components: Array) -> tuple["Model", Any, Array]:
+        """The model of `components` alone, its parameters, and the log of their joint probability."""
+        raise TypeError(f"sparse_em needs a Mixture, not {type(self).__name__}.")
+
+    def reunite(self, statistics: Any, components: Array) -> Any:
+        """Add up the statistics of restricted models, stacked along a leading axis as their `components` are."""
+        raise TypeError(f"sparse_em needs a Mixture, not {type(self).__name__}.")
+
+    def resized(self, n_components: int) -> Self:
+        raise TypeError(f"{type(self).__name__} cannot change its number of components.")
 
     # Starting and judging a fit.
 

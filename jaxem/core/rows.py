@@ -25,7 +25,8 @@ class Rows(Protocol):
     """Data that is read a block at a time. `width`, the floats that `function` holds per row, sets the block size."""
 
     @property
-    def n_rows(self) -> int: ...
+    def load(self) -> float:
+        """The rows, discounted if they are seldom read: a fast path is worth compiling only for a large load."""
 
     def sum(self, function: Callable[[Block], T], width: int) -> T:
         """Add up what `function` returns for each block."""

@@ -1,17 +1,21 @@
 """E rules: how the log joints of one row become a distribution q over its latent value."""
 
 import abc
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxem.core import hashing, numbers
 from jaxem.core.rows import Block
 from jaxem.core.trees import pytree
 
 
 class Rule(abc.ABC):
+    """An E rule. Subclasses are pytrees."""
+
     @abc.abstractmethod
     def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
         """From log joints (components, rows), return q in the same shape and each row's bound."""
@@ -33,15 +37,58 @@ class Hard(Rule):
         return jax.nn.one_hot(argmax(scores), len(scores), dtype=scores.dtype, axis=0), scores.max(0)
 
 
+@pytree
+class Tempered(Rule):
+    """q is the posterior to the power 1 / `temperature`. In the bound, its entropy counts `temperature` times."""
+
+    temperature: Any
+
+    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+        q, bounds = softmax(scores * (1 / self.temperature))
+        return q, bounds * self.temperature
+
+
+@pytree
+class Sampled(Rule):
+    """The statistics are those of `draws` draws from each row's posterior. The bound is the log-likelihood."""
+
+    draws: Any = 1
+
+    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+        if key is None:
+            raise ValueError("The Sampled rule needs a key.")
+        posterior, bounds = softmax(scores)
+        upper = jnp.cumsum(lax.stop_gradient(posterior), axis=0)
+        seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), block.index)
+
+        def tally(draw: Array, reached: Array) -> Array:
+            return reached + ((hashing.uniform(seeds, draw) * upper[-1])[None] <= upper)
+
+        draws = jnp.maximum(jnp.asarray(self.draws).astype(jnp.int32), 1)
+        reached = lax.fori_loop(0, draws, tally, jnp.zeros_like(upper))
+        # Rounding can leave the running sums out of order.
+        return jnp.diff(lax.cummax(reached), axis=0, prepend=0) / draws, bounds
+
+
+@pytree
+class Given(Rule):
+    """q is `responsibilities`, of shape (rows, components), whatever the parameters."""
+
+    responsibilities: Array
+
+    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+        q = self.responsibilities[block.index].T
+        return q, numbers.weighted(q, scores - numbers.log(q)).sum(0)
+
+
 def softmax(scores: Array) -> tuple[Array, Array]:
     """The softmax and the log-sum-exp over the leading axis."""
-    peak = lax.stop_gradient(scores.max(0))
+    peak = lax.stop_gradient(scores.max(0, keepdims=True))
     below = scores - peak
     # Odds far under the peak count for nothing, and their products would be slow denormal numbers.
-    cutoff = 0.7 * float(np.log(np.finfo(scores.dtype).tiny))
-    odds = jnp.where(below < cutoff, 0, jnp.exp(jnp.maximum(below, cutoff)))
-    normalizer = odds.sum(0)
-    return odds * (1 / normalizer), peak + jnp.log(normalizer)
+    odds = jnp.where(below < 0.7 * float(np.log(np.finfo(scores.dtype).tiny)), 0, jnp.exp(below))
+    normalizer = odds.sum(0, keepdims=True)
+    return odds * (1 / normalizer), (peak + jnp.log(normalizer))[0]
 
 
 def argmax(scores: Array) -> Array:
@@ -50,4 +97,4 @@ def argmax(scores: Array) -> Array:
         return jnp.argmax(scores, 0).astype(jnp.int32)
     # Over a longer axis `jnp.argmax` does not vectorize on a CPU, and two plain reductions are five times faster.
     position = lax.broadcasted_iota(scores.dtype, scores.shape, 0)
-    return jnp.where(scores == scores.max(0), position, len(scores) - 1).min(0).astype(jnp.int32)
+    return jnp.where(scores == scores.max(0, keepdims=True), position, len(scores) - 1).min(0).astype(jnp.int32)

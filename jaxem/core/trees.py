@@ -44,6 +44,8 @@ def dot(a: T, b: T) -> Array:
 
 
 def select(condition: ArrayLike, a: T, b: T) -> T:
+    if condition is True:
+        return a
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), a, b)
 
 

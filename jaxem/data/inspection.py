@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxem.core.hashing import scramble
 from jaxem.core.numbers import epsilon, float_type
 from jaxem.core.rows import Block, Survey
-from jaxem.data.sampling import scramble
 from jaxem.data.table import Table
 
 

@@ -1,9 +1,8 @@
 """Minibatches and samples. Both are stratified, so that rows sorted by cluster are as good as shuffled ones."""
 
 import jax.numpy as jnp
-from jax import Array
-from jax.typing import ArrayLike
 
+from jaxem.core import hashing
 from jaxem.core.algorithm import Minibatch, count_batches
 from jaxem.data.table import Table
 
@@ -21,7 +20,7 @@ def minibatch(table: Table, batch_size: int, which: Minibatch) -> Table:
         return table
     run = max(length for length in range(1, min(32, max(1, batch_size // STRATA)) + 1) if batch_size % length == 0)
     strata = jnp.arange(-(-table.n_rows // (n_batches * run)))
-    offsets = _below(n_batches, strata, scramble(which.seed, which.number // n_batches))
+    offsets = hashing.below(n_batches, hashing.scramble(which.seed, which.number // n_batches), strata)
     starts = (strata * n_batches + (which.number % n_batches + offsets) % n_batches) * run
     # A run that would pass the end starts early, and gives no weight to the rows that are not its own.
     early = jnp.minimum(starts, table.n_rows - run)
@@ -37,19 +36,7 @@ def subsample(table: Table, size: int) -> Table:
     ranks = None if table.weights is None else jnp.cumsum(table.weights > 0)
     each, extra = divmod(table.n_rows if ranks is None else ranks[-1], len(strata))
     sizes = each + (strata < extra)
-    index = jnp.where(sizes > 0, strata * each + jnp.minimum(strata, extra), 0) + _below(sizes, strata, 0)
+    index = jnp.where(sizes > 0, strata * each + jnp.minimum(strata, extra), 0) + hashing.below(sizes, 0, strata)
     if ranks is not None:
         index = jnp.minimum(jnp.searchsorted(ranks, index + 1), table.n_rows - 1)
     return table.take(index, sizes)
-
-
-def scramble(seed: ArrayLike, values: ArrayLike) -> Array:
-    """A 32-bit hash, from the finalizer of MurmurHash3. It costs a fraction of a draw from `jax.random`."""
-    bits = jnp.asarray(values).astype(jnp.uint32) * jnp.uint32(0x9E3779B1) + jnp.asarray(seed).astype(jnp.uint32)
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        bits = (bits ^ (bits >> shift)) * jnp.uint32(factor)
-    return bits ^ (bits >> 16)
-
-
-def _below(limit: ArrayLike, values: Array, seed: ArrayLike) -> Array:
-    return (scramble(seed, values) >> 1).astype(values.dtype) % jnp.maximum(limit, 1)

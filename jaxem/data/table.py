@@ -1,5 +1,7 @@
 """Rows on one device, and the scan over their blocks."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,7 +12,7 @@ from jax import Array, lax
 from jaxem.core import trees
 from jaxem.core.numbers import float_type
 from jaxem.core.rows import Block
-from jaxem.core.trees import pytree
+from jaxem.core.trees import pytree, static
 from jaxem.kernels import device
 
 T = TypeVar("T")
@@ -30,6 +32,8 @@ class Table:
     """The rows' numbers, if they were taken from a larger table."""
     filler: Array | None = None
     """A row that stands in for those of weight 0, whose own values might overflow."""
+    seldom: bool = static(default=False)
+    """Whether the program at hand reads these rows only a few times."""
 
     @property
     def n_rows(self) -> int:
@@ -38,6 +42,14 @@ class Table:
     @property
     def n_columns(self) -> int:
         return self.x.shape[1]
+
+    @property
+    def load(self) -> float:
+        return self.n_rows / 64 if self.seldom else self.n_rows
+
+    def aside(self, labels: Array | None = None) -> "Table":
+        """These rows, for work outside the loop."""
+        return dataclasses.replace(self, labels=labels, seldom=True)
 
     def weight(self) -> Array:
         return jnp.asarray(self.n_rows, float_type()) if self.weights is None else self.weights.sum()
@@ -76,9 +88,10 @@ class Table:
             return function(block._replace(weights=block.weights * (jnp.arange(size) >= number * size - start)))
 
         zero = trees.zeros_like(jax.eval_shape(term, jnp.asarray(0)))
+        loop = functools.partial(lax.fori_loop, 0, n_blocks, unroll=device.blocks_at_once(width))
         if n_blocks <= PLAIN_SUM_BLOCKS:
-            return lax.fori_loop(0, n_blocks, lambda number, total: trees.add(total, term(number)), zero)
-        return lax.fori_loop(0, n_blocks, lambda number, sums: _kahan(*sums, term(number)), (zero, zero))[0]
+            return loop(lambda number, total: trees.add(total, term(number)), zero)
+        return loop(lambda number, sums: _kahan(*sums, term(number)), (zero, zero))[0]
 
     def map(self, function: Callable[[Block], T], width: int) -> T:
         n_blocks, size = self._blocking(width)
@@ -100,8 +113,10 @@ class Table:
     def _blocking(self, width: int) -> tuple[int, int]:
         """How many blocks, and their size: even shares, in whole vector registers."""
         n_blocks = -(-self.n_rows // device.block_rows(width))
+        if n_blocks > 1:
+            n_blocks += -n_blocks % device.blocks_at_once(width)
         size = -(-self.n_rows // (32 * n_blocks)) * 32
-        return -(-self.n_rows // size), size
+        return n_blocks, size
 
 
 def _kahan(total: T, excess: T, term: T) -> tuple[T, T]:

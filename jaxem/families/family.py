@@ -4,9 +4,11 @@ import abc
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxem.core import trees
 from jaxem.core.rows import Block, Survey
 from jaxem.kernels.products import contract_rows
 
@@ -56,7 +58,7 @@ class Family(abc.ABC):
     """
 
     @abc.abstractmethod
-    def with_form(self, params: Any, log_weights: Array, n_rows: int, use: Callable[[Form], T]) -> T:
+    def with_form(self, params: Any, log_weights: Array, load: float, use: Callable[[Form], T]) -> T:
         """Call `use` on the fastest form that is accurate at these parameters.
 
         The form adds the finite `log_weights` to its log-densities, where it can do so for free.
@@ -82,6 +84,15 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def constrain(self, free: Any, reference: Any) -> Any: ...
+
+    def take(self, params: Any, components: Array) -> Any:
+        return trees.take(params, components)
+
+    def reunite(self, statistics: Any, components: Array, n_components: int) -> Any:
+        def add_up(parts: Array) -> Array:
+            return jnp.zeros((n_components, *parts.shape[2:]), parts.dtype).at[components].add(parts)
+
+        return jax.tree.map(add_up, statistics)
 
     @abc.abstractmethod
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> Any: ...

@@ -2,10 +2,12 @@
 
 import math
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
+from jax import lax
 from tqdm import tqdm
 
 from jaxem.core import trees
@@ -15,6 +17,8 @@ from jaxem.core.numbers import float_type
 from jaxem.data.table import Table
 from jaxem.fitting.loop import Limits, Run, advance
 
+T = TypeVar("T")
+
 SLICE_SECONDS = 0.4
 
 
@@ -23,13 +27,16 @@ class Driver:
 
     def __init__(self, max_seconds: float | None = None, progress: bool = False) -> None:
         self._deadline = math.inf if max_seconds is None else time.monotonic() + max_seconds
-        self._bar = tqdm(unit=" passes", desc="jaxem", bar_format="{desc}: {n:.0f}{unit} [{elapsed}{postfix}]") if progress else None
+        self._bar = tqdm(bar_format="jaxem: {n:.0f} passes [{elapsed}{postfix}]") if progress else None
 
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
         if self._bar is not None:
             self._bar.close()
 
@@ -51,10 +58,18 @@ class Driver:
             self._show(model, before, runs)
         return runs
 
+    def repeat(self, going: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+        """`lax.while_loop`, but on the host where it can be, so that `body` is compiled only if it is needed."""
+        if trees.is_traced(state):
+            return lax.while_loop(going, body, state)
+        while going(state) and not self.out_of_time:
+            state = body(state)
+        return state
+
     def _show(self, model: Model, before: Run, after: Run) -> None:
         if self._bar is not None:
-            peak, made, earlier = jax.device_get((after.watch.peak, after.passes, before.passes))
-            self._bar.set_postfix_str(f"objective {model.reported(peak.max()):.7g}", refresh=False)
+            latest, made, earlier = jax.device_get((after.watch.checked_objective, after.passes, before.passes))
+            self._bar.set_postfix_str(f"objective {model.reported(latest.max()):.7g}", refresh=False)
             self._bar.update(float((made - earlier).sum()))
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm, count_batches
+from jaxem.core.algorithm import Algorithm, Focused, Info, count_batches
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
 from jaxem.core.status import Status
@@ -26,8 +26,9 @@ class Tally(NamedTuple):
     steps: Array
     first: Array
     offsets: Array
-    remaining: Array
-    unit: Array
+    nat: Array
+    info: Info
+    """Of the latest step."""
 
 
 class Run(NamedTuple):
@@ -47,13 +48,20 @@ class Limits(NamedTuple):
     max_passes: Any
 
 
-def begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: int) -> Run:
-    """A single run, at its start."""
+def _begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: int) -> Run:
     zero = as_floats(0)
-    state, tally = algorithm.init(model, params, key, n_rows), Tally(jnp.int32(0), zero, zero, zero, zero)
+    state, tally = algorithm.init(model, params, key, n_rows), Tally(jnp.int32(0), zero, zero, zero, Info(zero, zero, zero, zero))
     run = Run(state, jnp.int32(Status.RUNNING), zero, tally, new_watch(), new_recorder())
     # Weakly typed numbers in a user's first state would make the loop compile twice.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)) if jax.typeof(leaf).weak_type else leaf, run)
+
+
+@functools.partial(jax.jit, static_argnames="n_rows")
+def begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: int, valid: Array) -> Run:
+    """A run from each of the stacked `params`. Unless the input is `valid`, they end at once."""
+    keys = jax.random.split(key, len(jax.tree.leaves(params)[0]))
+    runs = jax.vmap(lambda params, key: _begin(model, algorithm, params, key, n_rows))(params, keys)
+    return runs._replace(status=jnp.where(valid, runs.status, Status.INVALID_INPUT).astype(jnp.int32))
 
 
 def passes_made(algorithm: Algorithm, run: Run, n_rows: int) -> Array:
@@ -69,6 +77,7 @@ def advance(
     Runs are vectorized in groups, which take their turns and share the budget.
     """
     n_batches = count_batches(table.n_rows, algorithm.batch_size)
+    weight = table.weight()
 
     def steps_allowed(runs: Run) -> Array:
         left = jnp.minimum(limits.max_passes - runs.passes, 1) * n_batches - runs.tally.steps
@@ -77,7 +86,7 @@ def advance(
     def one_pass(carry: tuple[Array, Run]) -> tuple[Array, Run]:
         budget, runs = carry
         allowed = steps_allowed(runs)
-        proceed = functools.partial(_proceed, model, algorithm, table, limits.tol, allowed.max())
+        proceed = functools.partial(_proceed, model, algorithm, table, weight, limits.tol, allowed.max())
         return budget - 1, jax.vmap(trees.select)(allowed > 0, _vectorized(proceed, runs), runs)
 
     def one_group(budget: Array, runs: Run) -> tuple[Array, Run]:
@@ -92,26 +101,29 @@ def for_each(function: Callable[[Any], Any], stacked: Any, model: Model, table: 
     return _ungroup(lax.map(functools.partial(_vectorized, function), _group(stacked, model, table)))
 
 
-def _proceed(model: Model, algorithm: Algorithm, table: Table, tol: Array, n_steps: Array, run: Run) -> Run:
+def _proceed(model: Model, algorithm: Algorithm, table: Table, weight: Array, tol: Array, n_steps: Array, run: Run) -> Run:
     """Take `n_steps` steps, which end no later than the pass does."""
     n_batches = count_batches(table.n_rows, algorithm.batch_size)
 
     def one_step(_: Any, carry: tuple[Any, Tally]) -> tuple[Any, Tally]:
         state, tally = carry
-        q = serve(model, algorithm.request(model, state), table, algorithm.batch_size)
-        state, info = algorithm.update(model, state, q)
+        answer = serve(model, algorithm.request(model, state), table, algorithm.batch_size)
+        state, info = algorithm.update(model, state, answer)
         first = jnp.where(tally.steps == 0, info.objective, tally.first)
-        offsets, unit = tally.offsets + (info.objective - first), tally.unit + q.weight * model.nat(q)
-        return state, Tally(tally.steps + 1, first, offsets, as_floats(info.remaining), unit)
+        nat = as_floats(model.nat(answer.part if isinstance(answer, Focused) else answer))
+        offsets = tally.offsets + (info.objective - first)
+        return state, Tally(tally.steps + 1, first, offsets, nat, Info(*as_floats(tuple(info))))
 
     start = run.state, run.tally
     state, tally = one_step(0, start) if n_batches == 1 else lax.fori_loop(0, n_steps, one_step, start)
-    objective = tally.first + tally.offsets / n_batches
-    watch, status = judge(algorithm, run.watch, objective, tally.remaining, tol, tally.unit / n_batches)
-    recorder = record(run.recorder, run.passes, model.reported(objective))
-    whole = Run(state, status.astype(jnp.int32), run.passes + 1, trees.zeros_like(tally), watch, recorder)
-    moved = whole if n_batches == 1 else trees.select(tally.steps == n_batches, whole, run._replace(state=state, tally=tally))
-    finite = jnp.isfinite(objective) & trees.all_finite(state.params)
+    info = tally.info._replace(objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0)
+    watch, status = judge(algorithm, run.watch, info, tol, tally.nat * weight)
+    confirming = trees.select(watch.streak > 0, algorithm.confirm(state), state)
+    recorder = record(run.recorder, run.passes, model.reported(info.objective))
+    moved = Run(confirming, status.astype(jnp.int32), run.passes + info.visited, trees.zeros_like(tally), watch, recorder)
+    if n_batches > 1:
+        moved = trees.select(tally.steps == n_batches, moved, run._replace(state=state, tally=tally))
+    finite = jnp.isfinite(info.objective) & trees.all_finite(state.params)
     return trees.select(finite, moved, run._replace(status=jnp.int32(Status.NON_FINITE)))
 
 

@@ -15,7 +15,6 @@ from jaxem.data import inspection
 from jaxem.data.intake import as_rows, as_table
 from jaxem.data.sampling import subsample
 from jaxem.data.table import Table
-from jaxem.fitting.seeding import sample_size
 from jaxem.kernels import device
 
 COPIES = 12
@@ -27,7 +26,7 @@ class Problem(NamedTuple):
     """Adapted to the data."""
     table: Table
     sample: Table
-    """Rows to seed on."""
+    """Rows to seed and to search on."""
     glimpse: Table
     """Fewer rows still, for measuring units and diagnosing a fit."""
     n_rows: Array
@@ -36,6 +35,7 @@ class Problem(NamedTuple):
 
 
 def pose(model: Model, data: Any, weights: Any, restarts: int = 1) -> Problem:
+    """Refuse what cannot be fitted. Under `jit`, faults in the values are left in `valid`."""
     check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
     rows = as_rows(data)
     if len(rows) < model.n_components:
@@ -67,13 +67,14 @@ def _faults(model: Model, params: Any) -> tuple[dict[str, Array], Array]:
 
 @jax.jit
 def _study(model: Model, table: Table) -> tuple[Problem, inspection.Report]:
-    sample = subsample(table, sample_size(model, table.n_columns))
+    # A few rows for each parameter of a mean or a covariance.
+    sample = subsample(table, max(16384, 64 * model.n_components, 8 * model.row_cost(table.n_columns) // table.n_columns))
     glimpse = subsample(sample, max(2048, 4 * model.n_components, 2 * table.n_columns))
     report = inspection.inspect(table, glimpse, model.n_components)
     n_rows = jnp.asarray(table.n_rows if table.weights is None else jnp.sum(table.weights > 0), float_type())
     adapted = model.adapt(glimpse.block(), report.survey)
     # The table is left out, since returning it would copy it.
-    return Problem(adapted, sample, sample, glimpse, n_rows, report.valid(model.n_components)), report
+    return Problem(adapted, sample, sample, glimpse.aside(), n_rows, report.valid(model.n_components)), report
 
 
 def _check_memory(model: Model, n_columns: int, restarts: int) -> None:

@@ -10,6 +10,7 @@ from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.expectation import elbo
 from jaxem.core.model import Model
+from jaxem.core.numbers import divide
 from jaxem.core.rules import Soft
 from jaxem.core.status import Status
 from jaxem.data.passes import expect
@@ -45,25 +46,38 @@ class Result(NamedTuple):
         return f"Result({fields}, params={self.params!r})"
 
 
+class Verdict(NamedTuple):
+    result: Result
+    winner: Array
+    """Its position among the restarts."""
+    shortfalls: Array
+    """By how many nats a row each restart falls short of it."""
+    objective: Array
+    """The winner's, with the sign that makes higher better."""
+    unit: Array
+    """The objective's worth of one nat in every row."""
+
+
 @jax.jit
-def conclude(model: Model, algorithm: Algorithm, runs: Run, table: Table, sample: Table, unfinished: Array) -> Result:
-    """Score every run on all rows, and return the best. Those still running get the status `unfinished`."""
+def conclude(model: Model, algorithm: Algorithm, runs: Run, table: Table, glimpse: Table, unfinished: Array) -> Verdict:
+    """Score every run on `table`, and choose the best. Those still running get the status `unfinished`."""
 
-    def outcome(run: Run) -> tuple[Result, Array]:
-        params = run.state.params
+    def outcome(run: Run) -> tuple[Result, Array, Array]:
+        params, rule = run.state.params, algorithm.scoring_rule
         q = expect(model, params, table, Soft())
-        rule = algorithm.scoring_rule
-        objective = elbo(model, params, q if isinstance(rule, Soft) else expect(model, params, table, rule))
+        objective = elbo(model, params, q if isinstance(rule, Soft) or model.hard else expect(model, params, table, rule))
         ending = jnp.where(run.status == Status.RUNNING, unfinished, run.status)
-        flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, sample), Status.NON_FINITE)
-        status = jnp.maximum(ending, flaw).astype(jnp.int32)
+        flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, glimpse), Status.NON_FINITE)
+        status = jnp.where((ending == Status.RUNNING) & (flaw < Status.NON_FINITE), ending, jnp.maximum(ending, flaw))
         converged = (ending == Status.CONVERGED) & ((flaw == Status.CONVERGED) | (flaw == Status.COLLAPSED))
-        passes = passes_made(algorithm, run, table.n_rows)
-        result = Result(params, q.bound, model.reported(objective), converged, status, passes, run.recorder.history)
-        return result, objective
+        passes, history = passes_made(algorithm, run, table.n_rows), run.recorder.history
+        result = Result(params, q.bound, model.reported(objective), converged, status.astype(jnp.int32), passes, history)
+        return result, jnp.stack([jnp.maximum(status, flaw), objective]), q.weight * model.nat(q)
 
-    outcomes, objectives = for_each(outcome, runs, model, table)
-    return trees.take(outcomes, best(outcomes.status_code, objectives))._replace(restarts=outcomes)
+    outcomes, scores, units = for_each(outcome, runs, model, table)
+    winner, objectives = best(*scores.T), scores[:, 1]
+    result = trees.take(outcomes, winner)._replace(restarts=outcomes)
+    return Verdict(result, winner, divide(objectives[winner] - objectives, units[winner]), objectives[winner], units[winner])
 
 
 def best(status: Array, objective: Array) -> Array:

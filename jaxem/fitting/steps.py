@@ -3,15 +3,20 @@
 from typing import Any
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxem.core import trees
+from jaxem.core.checks import check_shape
+from jaxem.core.numbers import float_type
 from jaxem.core.algorithm import Algorithm, Info
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
-from jaxem.core.rules import Rule, Soft
+from jaxem.core.rules import Given, Rule, Soft
 from jaxem.data.intake import as_table
-from jaxem.data.passes import expect
+from jaxem.data.passes import expect, serve
 from jaxem.data.table import Table
 
 _expect = jax.jit(expect)
@@ -31,6 +36,33 @@ def e_step(
     """
     table = as_table(data, weights)
     return _expect(model, model.check_shapes(params, table.n_columns), table, rule, key)
+
+
+def expectation(model: Model, data: Any, responsibilities: Any, *, weights: Any = None) -> Expectation:
+    """The expectation under a q of your own: `responsibilities` has shape (rows, components), and its rows sum to 1.
+
+    >>> model, _, x = example
+    >>> q = jaxem.expectation(model, x, jax.nn.one_hot(x[:, 0] > 2, 2))
+    >>> jaxem.m_step(model, q).components.mean.round().tolist()
+    [[0.0, 0.0], [4.0, 4.0]]
+    """
+    table, given = as_table(data, weights), jnp.asarray(responsibilities, float_type())
+    check_shape("responsibilities", given, (table.n_rows, model.n_components), "the data's rows and the model's components")
+    if not trees.is_traced(given):
+        values = np.asarray(given)
+        bad = ~((values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 1e-3))
+        if bad.any():
+            raise ValueError(f"The responsibilities of row {bad.argmax()} are not probabilities that sum to 1.")
+    return _expect_given(model, table, given)
+
+
+@jax.jit
+def _expect_given(model: Model, table: Table, responsibilities: Array) -> Expectation:
+    # Any parameters would do to measure q about, but the nearer they are to its optimum, the fewer digits are lost.
+    labeled = table.aside(responsibilities.argmax(1))
+    rough = lax.stop_gradient(model.seed(labeled, labeled.block()))
+    near = model.maximize(expect(model, rough, table.aside(), Given(responsibilities)))
+    return expect(model, lax.stop_gradient(trees.blend(near, rough, 1e-3)), table.aside(), Given(responsibilities))
 
 
 @jax.jit
@@ -67,6 +99,8 @@ def step(
 
 @jax.jit
 def _step(model: Model, algorithm: Algorithm, state: Any, table: Table, n_rows: Array | None) -> tuple[Any, Info]:
-    request = algorithm.request(model, state)
-    q = expect(model, request.params, table, request.rule, request.key)
+    request = algorithm.request(model, state)._replace(minibatch=None)
+    if request.focus is not None and n_rows is not None:
+        raise ValueError("sparse_em and lazy_em need all rows in every step, so they take no n_rows.")
+    q = serve(model, request, table, None)
     return algorithm.update(model, state, q if n_rows is None else q.times(n_rows / table.n_rows))

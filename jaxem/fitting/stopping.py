@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm
+from jaxem.core.algorithm import Algorithm, Info
 from jaxem.core.numbers import as_floats, epsilon
 from jaxem.core.status import Status
 
@@ -24,15 +25,17 @@ def new_watch() -> Watch:
     return Watch(jnp.int32(0), as_floats(-jnp.inf), jnp.int32(0), jnp.int32(0), as_floats(-jnp.inf))
 
 
+@jax.jit
 def default_tolerance(algorithm: Algorithm, n_rows: Array) -> Array:
     """In nats a row: close to rounding on small data, where passes are cheap and totals get compared."""
     return jnp.clip(1e-11 * n_rows, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
 
 
 def judge(
-    algorithm: Algorithm, watch: Watch, objective: Array, remaining: Array, tol: Array, unit: Array
+    algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array
 ) -> tuple[Watch, Array]:
     """The next watch and the run's status. `unit` is the objective's worth of one nat in every row."""
+    objective, remaining = info.objective, info.remaining
     allowed, rounding = tol * unit, 4 * epsilon() * (jnp.abs(objective) + unit)
     change = objective - watch.checked_objective
     count = watch.count + 1
@@ -45,4 +48,5 @@ def judge(
     peak = jnp.where(jnp.isfinite(remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
     watch = trees.select(due, Watch(streak, peak, count, count, objective), watch._replace(peak=peak, count=count))
     fell = objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding)
-    return watch, jnp.where(watch.streak < 2, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))
+    running = (watch.streak < 2) | info.provisional
+    return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

@@ -31,6 +31,16 @@ def block_rows(width: int) -> int:
     return max(fewest, min(most, floats // width))
 
 
+def blocks_at_once(width: int) -> int:
+    """The products of a narrow block are too small to split among a CPU's cores, but two blocks' can overlap."""
+    return 2 if on_cpu() and width <= 160 else 1
+
+
+def blocks_side_by_side(n_rows: int) -> int | None:
+    """How many small blocks to vectorize, where each has parameters of its own."""
+    return None if on_cpu() else max(1, 2**18 // n_rows)
+
+
 def group_size(n_restarts: int, n_rows: int, width: int) -> int:
     """How many restarts to vectorize: the most that divide them evenly and whose blocks fit together."""
     floats = 2**19 if on_cpu() else 2**28

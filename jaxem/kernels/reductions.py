@@ -22,7 +22,7 @@ def sum_terms(term: Callable[..., T], *operands: Array) -> T:
     """
     shapes = jax.eval_shape(term, *trees.take(operands, 0))
     n_terms = len(operands[0])
-    if not device.on_cpu() or n_terms * jax.tree.leaves(shapes)[0].size < 2**16:
+    if not device.on_cpu() or n_terms * jax.tree.leaves(shapes)[0].size < 2**18:
         return trees.total(jax.vmap(term)(*operands))
     n_chunks = -(-n_terms // 32)
     size = -(-n_terms // n_chunks)
@@ -55,6 +55,11 @@ def escalate(level: Array, branches: Sequence[Callable[[], T]]) -> T:
     Under `vmap` the whole batch takes the latest branch that any of it needs; `lax.switch` would run them all.
     """
     return lax.switch(_batch_maximum(level.astype(jnp.int32)), branches)
+
+
+def any_in_batch(condition: Array) -> Array:
+    """`condition`, or under `vmap` whether it holds anywhere, so that a `cond` on it remains a branch."""
+    return _batch_maximum(condition.astype(jnp.int32)) > 0
 
 
 @jax.custom_batching.custom_vmap

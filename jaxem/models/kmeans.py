@@ -1,7 +1,8 @@
 """k-means, as hard EM on equal, fixed spherical Gaussians."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxem.core.checks import check_choice, check_count, check_shape, check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.numbers import divide, epsilon, float_type
+from jaxem.core.ranking import Ranking, rank
 from jaxem.core.rows import Block, Rows
 from jaxem.core.rules import Hard, Rule, Soft, argmax
 from jaxem.core.trees import pytree, static
@@ -53,6 +55,8 @@ class KMeans(Model):
     metric: str = static(default="euclidean")
     empty: str = static(default="split")
 
+    hard = True
+
     def __post_init__(self) -> None:
         check_count("n_clusters", self.n_clusters)
         check_choice("metric", self.metric, ("euclidean", "cosine"))
@@ -69,13 +73,14 @@ class KMeans(Model):
                 "rule. Use Mixture(Gaussian('spherical'), n_components)."
             )
 
-        def sums(nearest: Array, block: Block) -> Array:
+        def sums(closeness: Array, block: Block) -> Array:
+            nearest = argmax(closeness)
             residuals = block.x - params.centers[nearest]
             inertia = jnp.square(residuals).sum(1, keepdims=True)
             terms = jnp.concatenate([jnp.ones_like(inertia), residuals, inertia], axis=1) * block.weights[:, None]
             return jax.ops.segment_sum(terms, nearest, self.n_clusters)
 
-        total = self._assigned(params, rows.sum, sums)
+        total = self._scored(params, rows.sum, sums)
         return Residuals(total[:, 0], total[:, 1:-1], total[:, -1]), -total[:, -1].sum() / 2
 
     def expected_log_joint(self, params: KMeansParams, q: Expectation) -> Array:
@@ -112,6 +117,15 @@ class KMeans(Model):
     def reported(self, objective: Array) -> Array:
         return -2 * objective
 
+    def rank(self, params: KMeansParams, rows: Rows) -> Ranking:
+        def answer(closeness: Array, block: Block) -> Ranking:
+            return rank(closeness, -jnp.square(block.x - params.centers[argmax(closeness)]).sum(1) / 2)
+
+        return self._scored(params, rows.map, answer)
+
+    def resized(self, n_components: int) -> Self:
+        return dataclasses.replace(self, n_clusters=n_components)
+
     def check_shapes(self, params: Any, n_columns: int | None) -> KMeansParams:
         check_type("The parameters", params, KMeansParams, "KMeansParams(centers)")
         centers = jnp.asarray(params.centers, float_type())
@@ -136,37 +150,34 @@ class KMeans(Model):
         return KMeansParams(self.embed(group_means(self.embed(block.x), block.weights, block.labels, self.n_clusters)))
 
     def log_prob(self, params: KMeansParams, rows: Rows) -> Array:
-        def answer(nearest: Array, block: Block) -> Array:
-            return -jnp.square(block.x - params.centers[nearest]).sum(1) / 2
-
-        return self._assigned(params, rows.map, answer)
+        return self.rank(params, rows).log_prob
 
     def posterior(self, params: KMeansParams, rows: Rows, top: int | None) -> Any:
-        def answer(nearest: Array, _: Block) -> Any:
-            certain = jax.nn.one_hot(nearest, self.n_clusters, dtype=float_type())
+        def answer(closeness: Array, _: Block) -> Any:
+            certain = jax.nn.one_hot(argmax(closeness), self.n_clusters, dtype=float_type())
             return certain if top is None else tuple(lax.top_k(certain, top))
 
-        return self._assigned(params, rows.map, answer)
+        return self._scored(params, rows.map, answer)
 
     def predict(self, params: KMeansParams, rows: Rows) -> Array:
-        return self._assigned(params, rows.map, lambda nearest, _: nearest)
+        return self._scored(params, rows.map, lambda closeness, _: argmax(closeness))
 
     def sample(self, params: KMeansParams, key: Array, n: int) -> tuple[Array, Array]:
         raise TypeError("KMeans has no variance to sample with. Use Mixture(Gaussian('spherical'), n_components).")
 
-    def _assigned(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
-        """Apply `answer` to each block's nearest centers, and gather the answers with `rows.sum` or `rows.map`."""
+    def _scored(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
+        """Apply `answer` to each block's log joints, up to a constant per row, and gather the answers with `rows.sum` or `rows.map`."""
         centers = lax.stop_gradient(self.embed(params.centers))
 
         def sweep(closeness: Callable[[Array], Array]) -> Any:
             def assign(block: Block) -> Any:
                 block = block._replace(x=self.embed(block.x))
-                return answer(argmax(closeness(lax.stop_gradient(block.x))), block)
+                return answer(closeness(lax.stop_gradient(block.x)), block)
 
             return over(assign, sum(centers.shape))
 
         def centered() -> Any:
-            return sweep(lambda x: -squared_distances(x, centers))
+            return sweep(lambda x: -squared_distances(x, centers) / 2)
 
         if centers.shape[1] <= 3:
             return centered()

@@ -12,6 +12,7 @@ from jaxem.core import numbers, trees
 from jaxem.core.checks import check_count, check_shape, check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
+from jaxem.core.ranking import Ranking, rank
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Hard, Rule, argmax, softmax
 from jaxem.core.status import Status
@@ -42,6 +43,8 @@ class Mixture(Model):
 
     def __post_init__(self) -> None:
         check_count("n_components", self.n_components)
+        if isinstance(self.family, type | str):  # Not any other object: JAX rebuilds pytrees around placeholders.
+            check_type("family", self.family, Family, "a family such as jaxem.Gaussian()")
 
     def expect(self, params: MixtureParams, rows: Rows, rule: Rule, key: Array | None) -> tuple[Any, Array]:
         def sweep(form: Form) -> tuple[Any, Array]:
@@ -60,7 +63,7 @@ class Mixture(Model):
         return choices + self.family.expected_log_prob(params.components, self.restate(q, params))
 
     def maximize(self, q: Expectation) -> MixtureParams:
-        count = q.statistics.count
+        count = jnp.maximum(q.statistics.count, 0)  # Sparse EM subtracts statistics, and may round below 0.
         weights = jnp.where(count.sum() == 0, q.params.weights, numbers.divide(count, count.sum()))
         return MixtureParams(weights, self.family.maximize(q.params.components, q.statistics))
 
@@ -78,8 +81,20 @@ class Mixture(Model):
         weights = numbers.tilt(free[0], reference.weights)
         return MixtureParams(weights, self.family.constrain(free[1], reference.components))
 
+    def rank(self, params: MixtureParams, rows: Rows) -> Ranking:
+        return self._scored(params, rows, rows.map, lambda scores, _: rank(scores, softmax(scores)[1]))
+
+    def restrict(self, params: MixtureParams, components: Array) -> tuple[Model, MixtureParams, Array]:
+        part = MixtureParams(params.weights[components], self.family.take(params.components, components))
+        return self.resized(len(components)), part, jnp.log(part.weights.sum() / params.weights.sum())
+
+    def reunite(self, statistics: Any, components: Array) -> Any:
+        return self.family.reunite(statistics, components, self.n_components)
+
+    def resized(self, n_components: int) -> Self:
+        return dataclasses.replace(self, n_components=n_components)
+
     def check_shapes(self, params: Any, n_columns: int | None) -> MixtureParams:
-        check_type("family", self.family, Family, "a family such as jaxem.Gaussian()")
         check_type("The parameters", params, MixtureParams, "MixtureParams(weights, components)")
         check_shape("weights", params.weights, (self.n_components,), f"{self.n_components} components")
         components = self.family.check_shapes(params.components, self.n_components, n_columns)
@@ -93,7 +108,6 @@ class Mixture(Model):
         }
 
     def row_cost(self, n_columns: int) -> int:
-        check_type("family", self.family, Family, "a family such as jaxem.Gaussian()")
         return self.n_components * self.family.row_cost(n_columns)
 
     def adapt(self, sample: Block, survey: Survey) -> Self:
@@ -152,7 +166,7 @@ class Mixture(Model):
     def _with_form(self, params: MixtureParams, rows: Rows, use: Callable[[Form], Any]) -> Any:
         # Tensor cores split their operands, and would turn the −inf of a component without weight into NaN.
         log_weights = jnp.maximum(numbers.normalized_log(params.weights), jnp.finfo(params.weights.dtype).min / 4)
-        return self.family.with_form(params.components, log_weights, rows.n_rows, use)
+        return self.family.with_form(params.components, log_weights, rows.load, use)
 
 
 def _given_labels(joints: Array, block: Block) -> Array:

@@ -51,8 +51,8 @@ class Gaussian(Family):
     def _type(self) -> Covariance:
         return COVARIANCES[self.covariance]
 
-    def with_form(self, params: GaussianParams, log_weights: Array, n_rows: int, use: Callable[[Form], T]) -> T:
-        return forms.with_form(self._type, params.mean, self._type.scale(params), log_weights, n_rows, use)
+    def with_form(self, params: GaussianParams, log_weights: Array, load: float, use: Callable[[Form], T]) -> T:
+        return forms.with_form(self._type, params.mean, self._type.scale(params), log_weights, load, use)
 
     def expected_log_prob(self, params: GaussianParams, statistics: Moments) -> Array:
         peaks = forms.log_peak(self._type, params.mean, self._type.scale(params))
@@ -105,6 +105,14 @@ class Gaussian(Family):
         scale = kind.compose(unit, kind.exp(free[1]))
         shortfall = jnp.maximum(self._floor(mean, scale) - kind.diagonal(scale), 0)
         return kind.params(mean, scale + kind.from_diagonal(shortfall), like=reference)
+
+    def take(self, params: GaussianParams, components: Array) -> GaussianParams:
+        return params._replace(mean=params.mean[components]) if self._type.shared else super().take(params, components)
+
+    def reunite(self, statistics: Moments, components: Array, n_components: int) -> Moments:
+        if not self._type.shared:
+            return super().reunite(statistics, components, n_components)
+        return Moments(*super().reunite(statistics[:2], components, n_components), statistics.second.sum(0))
 
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> GaussianParams:
         check_type("The components' parameters", params, GaussianParams, "GaussianParams(mean, covariance)")

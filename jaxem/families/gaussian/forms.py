@@ -15,7 +15,7 @@ from jaxem.kernels.reductions import escalate
 
 T = TypeVar("T")
 
-SMALL = 2**15
+SMALL = 2**18
 """Up to this many rows × components × columns, a second form would cost more to compile than it saves."""
 
 
@@ -25,11 +25,11 @@ def log_peak(covariance: Covariance, mean: Array, scale: Array) -> Array:
     return -log_scales.sum(1) - mean.shape[1] * float(np.log(2 * np.pi)) / 2
 
 
-def with_form(covariance: Covariance, mean: Array, scale: Array, log_weights: Array, n_rows: int, use: Callable[[Form], T]) -> T:
+def with_form(covariance: Covariance, mean: Array, scale: Array, log_weights: Array, load: float, use: Callable[[Form], T]) -> T:
     """Expand the square for the components where that is accurate, and center the others."""
     whitener = covariance.invert(scale)
     components = mean, whitener, log_weights + log_peak(covariance, mean, scale)
-    if n_rows * mean.size <= SMALL or not covariance.expands_well(*mean.shape):
+    if load * mean.size <= SMALL or not covariance.expands_well(*mean.shape):
         return use(covariance.centered_form(*components))
 
     center, risk = _center_and_risk(covariance, *lax.stop_gradient((mean, scale, whitener)))
@@ -45,7 +45,7 @@ def with_form(covariance: Covariance, mean: Array, scale: Array, log_weights: Ar
 
     branches = [lambda: use(expanded()), lambda: use(covariance.centered_form(*components))]
     few = min(32, len(mean) // 8)
-    if few < 2 or covariance.shared:
+    if few < 2 or covariance.shared or load * mean.size <= 128 * SMALL:
         return escalate(n_at_risk > 0, branches)
     return escalate(jnp.sum(n_at_risk > jnp.array([0, few])), [branches[0], lambda: use(mixed()), branches[1]])
 

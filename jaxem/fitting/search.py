@@ -1,0 +1,90 @@
+"""Looking for the best optimum on a sample: short runs from several starts, then moves from the best of them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxem.core import hashing, trees
+from jaxem.core.algorithm import Algorithm
+from jaxem.core.status import Status
+from jaxem.fitting import moves, seeding
+from jaxem.fitting.driver import Driver
+from jaxem.fitting.loop import begin
+from jaxem.fitting.problem import Problem
+from jaxem.fitting.result import Verdict, best, conclude
+
+MAX_ROUNDS = 64
+PROGRESS = 3e-4
+"""In nats a row: a smaller gain is the same optimum again."""
+
+
+class Effort(NamedTuple):
+    tol: float
+    max_passes: int
+    """Of each short run."""
+    patience: int
+    """Rounds of moves in a row that may fail."""
+    trust_agreement: bool
+    """Whether the starts are varied enough that moves are needless when most of them agree."""
+
+
+class Search(NamedTuple):
+    params: Any
+    """Stacked, one for each start. Moves improve the leader's."""
+    leader: Array
+    leading: Any
+    """The leader's parameters."""
+    status: Array
+    objective: Array
+    seed: Array
+    rounds: Array
+    failures: Array
+    going: Array
+
+
+def search(problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effort: Effort, driver: Driver) -> Search:
+    model, sample, n_starts = problem.model, problem.sample, len(jax.tree.leaves(starts)[0])
+
+    def short_runs(params: Any) -> Verdict:
+        runs = begin(model, algorithm, params, key, sample.n_rows, problem.valid)
+        runs = driver.run(model, algorithm, runs, sample, effort.tol, effort.max_passes)
+        return conclude(model, algorithm, runs, sample, problem.glimpse, np.int32(Status.MAX_PASSES))
+
+    def one_round(state: Search) -> Search:
+        labels = moves.propose(model, state.leading, sample, state.seed, state.failures, n_starts)
+        return _review(state, short_runs(seeding.from_labels(model, sample, labels)), effort.patience)
+
+    state = _open(short_runs(starts), key, effort.trust_agreement and n_starts >= 4)
+    return state if model.n_components == 1 else driver.repeat(lambda state: state.going, one_round, state)
+
+
+@jax.jit
+def _open(verdict: Verdict, key: Array, trust_agreement: Array) -> Search:
+    result = verdict.result
+    assert result.restarts is not None
+    agreed = (result.status_code < Status.COINCIDENT) & (jnp.mean(jnp.abs(verdict.shortfalls) < PROGRESS) >= 0.75)
+    going = ~(trust_agreement & agreed) & (result.status_code < Status.NON_FINITE)
+    seed, zero = jax.random.bits(key, dtype=jnp.uint32), jnp.int32(0)
+    return Search(
+        result.restarts.params, verdict.winner, result.params, result.status_code, verdict.objective, seed, zero, zero, going
+    )
+
+
+@jax.jit
+def _review(state: Search, verdict: Verdict, patience: Array) -> Search:
+    challenger = verdict.result
+    statuses = jnp.stack([state.status, challenger.status_code])
+
+    def wins(by: Array | float) -> Array:
+        return best(statuses, jnp.stack([state.objective + by, verdict.objective])) == 1
+
+    leading, status, objective = trees.select(
+        wins(0.0), (challenger.params, challenger.status_code, verdict.objective), (state.leading, state.status, state.objective)
+    )
+    rounds, failures = state.rounds + 1, jnp.where(wins(PROGRESS * verdict.unit), 0, state.failures + 1)
+    params, seed = trees.put(state.params, state.leader, leading), hashing.scramble(state.seed, rounds)
+    going = (failures < patience) & (rounds < MAX_ROUNDS)
+    return Search(params, state.leader, leading, status, objective, seed, rounds, failures, going)
