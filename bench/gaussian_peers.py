@@ -10,17 +10,25 @@ from bench.synthetic import Gaussians, Task
 Iterate = Callable[[int], Gaussians]
 
 
-def jaxem_(task: Task, algorithm: str = "batch_em", **options: Any) -> Iterate:
+def in_jaxem(task: Task) -> tuple[Any, Any, Any]:
+    """The model, the rows and the start."""
     import jax
 
     import jaxem
 
-    model, x = jaxem.Mixture(jaxem.Gaussian(task.covariance), len(task.start.weights)), jax.device_put(task.x)
     start = jaxem.MixtureParams(task.start.weights, jaxem.GaussianParams(*task.start[1:]))
-    chosen = getattr(jaxem, algorithm)(**options)
+    return jaxem.Mixture(jaxem.Gaussian(task.covariance), len(start.weights)), jax.device_put(task.x), start
+
+
+def jaxem_(task: Task) -> Iterate:
+    import jax
+
+    import jaxem
+
+    model, x, start = in_jaxem(task)
 
     def iterate(n: int) -> Gaussians:
-        result = jaxem.fit(model, x, algorithm=chosen, init=start, tol=0, max_passes=n)
+        result = jaxem.fit(model, x, algorithm=jaxem.batch_em(), init=start, tol=0, max_passes=n)
         assert result.passes == n
         return Gaussians(*jax.device_get((result.params.weights, *result.params.components)))
 

@@ -6,8 +6,7 @@ import multiprocessing
 import statistics
 import time
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Contender = Callable[[Any], Callable[[int], Any]]
@@ -15,6 +14,7 @@ Contender = Callable[[Any], Callable[[int], Any]]
 
 ROUNDS = 5
 SHORT = 2
+TIMEOUT_SECONDS = 120
 PATIENCE_SECONDS = 12
 """A contender sits out the remaining rounds once it has been timed for this long."""
 
@@ -28,6 +28,8 @@ class Outcome:
     cold_seconds: float = 0.0
     """The first fit, of `SHORT` iterations, compilation included."""
     fitted: Any = None
+    agrees: bool = True
+    """Whether that fit scores as jaxem's does."""
     samples: list[float] = dataclasses.field(default_factory=list)
     extra: int = 0
     spent: float = 0.0
@@ -48,7 +50,7 @@ def race(task: Any, contenders: dict[str, Contender]) -> dict[str, Outcome]:
                     continue
                 try:
                     if turn == 0:
-                        outcome.cold_seconds, outcome.fitted = workers[name].submit(_enter, contenders[name], task).result()
+                        outcome.cold_seconds, outcome.fitted = workers[name](_enter, contenders[name], task)
                     else:
                         _take_turn(workers[name], outcome)
                 except Exception as error:
@@ -56,8 +58,11 @@ def race(task: Any, contenders: dict[str, Contender]) -> dict[str, Outcome]:
     return outcomes
 
 
-def worker() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), warnings.simplefilter, ("ignore",))
+@contextlib.contextmanager
+def worker() -> Iterator[Callable[..., Any]]:
+    """A fresh process, as a function that calls another there. A call that hangs, or whose process dies, times out."""
+    with multiprocessing.get_context("spawn").Pool(1, warnings.simplefilter, ("ignore",)) as pool:
+        yield lambda function, *arguments, timeout=TIMEOUT_SECONDS: pool.apply_async(function, arguments).get(timeout)
 
 
 def describe(name: str, error: Exception) -> str:
@@ -71,13 +76,16 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - started, value
 
 
-def _take_turn(process: ProcessPoolExecutor, outcome: Outcome) -> None:
-    short = process.submit(_time, SHORT).result()
+def _take_turn(call: Callable[..., Any], outcome: Outcome) -> None:
+    if outcome.cold_seconds > 2 * PATIENCE_SECONDS:  # So slow that its start-up does not matter.
+        outcome.samples, outcome.spent = [outcome.cold_seconds / SHORT], outcome.cold_seconds
+        return
+    short = call(_time, SHORT)
     if not outcome.extra:
-        outcome.extra = max(2, min(100, round(2 / short)))
+        outcome.extra = max(2, min(30, round(2 / short)))
         if outcome.cold_seconds > 1.2 * short:  # A library that compiles may do so for each number of iterations.
-            process.submit(_time, SHORT + outcome.extra).result()
-    long = process.submit(_time, SHORT + outcome.extra).result()
+            call(_time, SHORT + outcome.extra)
+    long = call(_time, SHORT + outcome.extra)
     outcome.samples.append((long - short) / outcome.extra)
     outcome.spent += short + long
 

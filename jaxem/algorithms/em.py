@@ -11,7 +11,7 @@ from jaxem.algorithms.maximizers import ClosedForm, Maximizer
 from jaxem.algorithms.memories import Batch, Memory
 from jaxem.algorithms.rate import Rate, initial_rate, remaining_gain
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm, Info, Request
+from jaxem.core.algorithm import Algorithm, BatchSize, Info, Request
 from jaxem.core.expectation import elbo
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
@@ -39,7 +39,7 @@ class EM(Algorithm):
     average: bool = static(default=False)
 
     @property
-    def batch_size(self) -> int | None:
+    def batch_size(self) -> BatchSize:  # type: ignore[override]
         return self.memory.batch_size
 
     @property

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxem.algorithms.schedules import PowerDecay, Schedule
 from jaxem.core import trees
-from jaxem.core.algorithm import Info, Minibatch, Request, count_batches
+from jaxem.core.algorithm import BatchSize, Info, Minibatch, Request, count_batches
 from jaxem.core.checks import check_count
 from jaxem.core.expectation import Expectation, restate
 from jaxem.core.model import Model
@@ -19,10 +19,10 @@ from jaxem.kernels.reductions import any_in_batch
 
 
 class Memory(abc.ABC):
-    batch_size: int | None = None
+    batch_size: BatchSize = None
 
     def __post_init__(self) -> None:
-        if self.batch_size is not None:
+        if self.batch_size not in (None, "auto"):
             check_count("batch_size", self.batch_size)
 
     @property
@@ -57,7 +57,7 @@ class Memory(abc.ABC):
 class Batch(Memory):
     """Keeps nothing: each M step sees the latest pass alone, over all rows or over `batch_size` of them."""
 
-    batch_size: int | None = static(default=None)
+    batch_size: BatchSize = static(default=None)
 
     def absorb(self, model: Model, state: None, q: Expectation, step: Array) -> tuple[Expectation, None, Info]:
         return q, None, Info(q.bound)
@@ -67,7 +67,7 @@ class Batch(Memory):
 class Stepwise(Memory):
     """Keeps a running average, in which the latest minibatch has the share `step_size(step)`."""
 
-    batch_size: int | None = static(default=4096)
+    batch_size: BatchSize = static(default="auto")
     step_size: Schedule = PowerDecay()
 
     @property
@@ -99,7 +99,7 @@ class Incremental(Memory):
     The total is the blocks revisited in this pass plus those still to come. Nothing is subtracted, so nothing drifts.
     """
 
-    batch_size: int = static(default=4096)
+    batch_size: BatchSize = static(default="auto")
 
     @property
     def noisy(self) -> bool:
@@ -111,7 +111,7 @@ class Incremental(Memory):
         return IncrementalState(zero, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (length, *leaf.shape)), zero))
 
     def narrow(self, request: Request, state: IncrementalState, step: Array, seed: Array) -> Request:
-        return request._replace(minibatch=Minibatch(step % _n_blocks(state), seed))
+        return super().narrow(request, state, step % _n_blocks(state), seed)
 
     def absorb(self, model: Model, state: IncrementalState, q: Expectation, step: Array) -> tuple[Expectation, Any, Info]:
         n_blocks = _n_blocks(state)

@@ -10,7 +10,7 @@ from jaxem.algorithms.memories import Batch, Incremental, Memory, Stepwise
 from jaxem.algorithms.schedules import Cooling, Growth, PowerDecay, Schedule, as_schedule
 from jaxem.algorithms.sparse import Freezing, Lazy, Sparse
 from jaxem.algorithms.squarem import Squarem
-from jaxem.core.algorithm import Algorithm
+from jaxem.core.algorithm import Algorithm, BatchSize
 from jaxem.core.checks import check_number, check_type
 from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 
@@ -67,10 +67,10 @@ def hard_em() -> EM:
     return em(e=Hard())
 
 
-def stepwise_em(batch_size: int = 4096, step_size: float | Schedule = PowerDecay(), *, average: bool = True) -> EM:
+def stepwise_em(batch_size: BatchSize = "auto", step_size: float | Schedule = PowerDecay(), *, average: bool = True) -> EM:
     """An M step after each shuffled minibatch, from a running average of the statistics.
 
-    `step_size`, a number or a function of the step, is the latest minibatch's share in that average. With `average`,
+    `batch_size` is about 16 √rows unless given. `step_size`, a number or a function of the step, is the latest minibatch's share in that average. With `average`,
     the result is a running average of the parameters too (Cappé and Moulines, 2009; Liang and Klein, 2009).
 
     >>> algorithm = jaxem.stepwise_em(batch_size=256, step_size=jaxem.PowerDecay(exponent=0.6))
@@ -78,7 +78,7 @@ def stepwise_em(batch_size: int = 4096, step_size: float | Schedule = PowerDecay
     return em(memory=Stepwise(batch_size, step_size), average=average)
 
 
-def incremental_em(batch_size: int = 4096) -> EM:
+def incremental_em(batch_size: BatchSize = "auto") -> EM:
     """An M step after each block of rows, from the latest statistics of every block (Neal and Hinton, 1998).
 
     The first pass only fills the table, which holds one set of statistics and parameters per block.
@@ -128,7 +128,7 @@ def annealed_em(temperature: float | Schedule = Cooling(), perturbation: float =
     return em(e=Annealing(_temperature(temperature), perturbation))
 
 
-def generalized_em(optimizer: Any, batch_size: int | None = None, steps: int = 1) -> EM:
+def generalized_em(optimizer: Any, batch_size: BatchSize = None, steps: int = 1) -> EM:
     """Replaces the M step by `steps` steps of an optax optimizer on the ELBO (Dempster, Laird and Rubin, 1977).
 
     On all rows, a step that would lower the ELBO is shortened until it does not. On minibatches of `batch_size` rows,

@@ -1,7 +1,8 @@
 """What the loop asks of an algorithm."""
 
 import abc
-from typing import Any, NamedTuple
+import math
+from typing import Any, Literal, NamedTuple
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -9,6 +10,9 @@ from jax.typing import ArrayLike
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.rules import Rule, Soft
+
+BatchSize = int | Literal["auto"] | None
+"""Rows a step, or `None` for all of them."""
 
 
 class Minibatch(NamedTuple):
@@ -74,10 +78,7 @@ class Info(NamedTuple):
 class Algorithm(abc.ABC):
     """An EM variant: a pytree with `init`, `request` and `update`, whose state has a field `params`."""
 
-    @property
-    def batch_size(self) -> int | None:
-        """Rows a step, or `None` for all of them."""
-        return None
+    batch_size: BatchSize = None
 
     @property
     def estimates_remaining(self) -> bool:
@@ -110,6 +111,11 @@ class Algorithm(abc.ABC):
         return state
 
 
-def count_batches(n_rows: int, batch_size: int | None) -> int:
+def rows_per_batch(n_rows: int, batch_size: BatchSize) -> int:
+    """With `"auto"`, the power of 2 nearest to 16 √rows: steps get both cheaper and more numerous as the data grows."""
+    return 2 ** round(4 + math.log2(n_rows) / 2) if batch_size == "auto" else batch_size or n_rows
+
+
+def count_batches(n_rows: int, batch_size: BatchSize) -> int:
     """The steps in one pass."""
-    return 1 if batch_size is None else -(-n_rows // batch_size)
+    return -(-n_rows // rows_per_batch(n_rows, batch_size))

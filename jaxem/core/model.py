@@ -68,7 +68,8 @@ class Model(abc.ABC):
 
     # Working on part of the model.
 
-    def rank(self, params: Any, rows: Rows) -> Ranking:
+    def rank(self, params: Any, rows: Rows, seed: Array | None = None) -> Ranking:
+        """Each row's two best components or, with a `seed`, two draws from its posterior."""
         raise TypeError(f"{type(self).__name__} cannot rank its components, which sparse_em and lazy_em need.")
 
     def restrict(self, params: Any, components: Array) -> tuple["Model", Any, Array]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxem.core import hashing
 from jaxem.core.rules import argmax
 
 
@@ -14,12 +15,18 @@ class Ranking(NamedTuple):
     best: Array
     second: Array
     margin: Array
-    """By how much the best component's log joint exceeds the second's."""
+    """By how much the best component's log joint exceeds that of any other."""
     log_prob: Array
 
 
-def rank(scores: Array, log_prob: Array) -> Ranking:
-    """From log joints of shape (components, rows)."""
-    best = argmax(scores)
-    others = jnp.where(jnp.arange(len(scores))[:, None] == best[None], -jnp.inf, scores)
-    return Ranking(best, argmax(others), scores.max(0) - others.max(0), log_prob)
+def rank(scores: Array, log_prob: Array, seeds: Array | None = None) -> Ranking:
+    """From log joints of shape (components, rows).
+
+    With a seed for each row, the two are drawn from its posterior without replacement, and the margin may be negative.
+    """
+    position = jnp.arange(len(scores))[:, None]
+    order = scores if seeds is None else scores - jnp.log(-jnp.log(hashing.uniform(seeds[None], position)))
+    best = argmax(order)
+    is_best = position == best[None]
+    margin = jnp.where(is_best, scores, -jnp.inf).max(0) - jnp.where(is_best, -jnp.inf, scores).max(0)
+    return Ranking(best, argmax(jnp.where(is_best, -jnp.inf, order)), margin, log_prob)

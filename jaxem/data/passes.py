@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Focus, Focused, Request, Selection, count_batches
+from jaxem.core.algorithm import BatchSize, Focus, Focused, Request, Selection, count_batches
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.rules import Rule
@@ -22,7 +22,7 @@ def expect(model: Model, params: Any, table: Table, rule: Rule, key: Array | Non
     return Expectation(*model.expect(params, table, rule, key), table.weight(), params)
 
 
-def serve(model: Model, request: Request, table: Table, batch_size: int | None) -> Any:
+def serve(model: Model, request: Request, table: Table, batch_size: BatchSize) -> Any:
     if request.focus is not None:
         return _focused(model, request, request.focus, table)
     if request.minibatch is None:

@@ -3,22 +3,22 @@
 import jax.numpy as jnp
 
 from jaxem.core import hashing
-from jaxem.core.algorithm import Minibatch, count_batches
+from jaxem.core.algorithm import BatchSize, Minibatch, count_batches, rows_per_batch
 from jaxem.data.table import Table
 
 STRATA = 512
 """A minibatch draws from at least this many parts of the data, or takes every row from a different one."""
 
 
-def minibatch(table: Table, batch_size: int, which: Minibatch) -> Table:
+def minibatch(table: Table, batch_size: BatchSize, which: Minibatch) -> Table:
     """At most `batch_size` rows: from each stratum, a short run at a place that is random in each pass.
 
     That shuffles without a permutation or a copy of the data, and reads whole cache lines.
     """
-    n_batches = count_batches(table.n_rows, batch_size)
+    n_batches, size = count_batches(table.n_rows, batch_size), rows_per_batch(table.n_rows, batch_size)
     if n_batches == 1:
         return table
-    run = max(length for length in range(1, min(32, max(1, batch_size // STRATA)) + 1) if batch_size % length == 0)
+    run = max(length for length in range(1, min(32, max(1, size // STRATA)) + 1) if size % length == 0)
     strata = jnp.arange(-(-table.n_rows // (n_batches * run)))
     offsets = hashing.below(n_batches, hashing.scramble(which.seed, which.number // n_batches), strata)
     starts = (strata * n_batches + (which.number % n_batches + offsets) % n_batches) * run

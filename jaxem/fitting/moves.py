@@ -1,6 +1,7 @@
 """Split and merge: taking the least useful components to where the fit is worst (after Ueda et al., 2000).
 
-A move is made on the rows' labels, and an M step turns those into parameters, so it suits any family.
+A move is made on the rows' labels, and an M step turns those into parameters, so it suits any family. The labels are
+drawn from the posterior, so that components which no move touches come back as they were, however much they overlap.
 """
 
 import functools
@@ -23,7 +24,7 @@ from jaxem.kernels.reductions import group_means
 def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Array, n_proposals: int) -> Array:
     """Labels for the rows of `sample`, as (proposals, rows). After `failures`, moves are fewer and more random."""
     sample = sample.aside()
-    block, ranking, n = sample.block(), model.rank(params, sample), model.n_components
+    block, ranking, n = sample.block(), model.rank(params, sample, ~seed), model.n_components
     half = _halve(model.embed(block.x), block.weights, ranking.best, n, seed)
     gains = _split_gains(model, sample, ranking, half)
     costs, neighbors = _removal_costs(model, block, ranking)
@@ -68,8 +69,9 @@ def _split_gains(model: Model, sample: Table, ranking: Ranking, half: Array) -> 
 def _removal_costs(model: Model, block: Block, ranking: Ranking) -> tuple[Array, Array]:
     """What each component's rows would lose without it, and the component that most of them would turn to."""
     n = model.n_components
-    # In a mixture the neighbor inherits the weight as well, which about doubles its own.
-    losses = ranking.margin if model.hard else jax.nn.softplus(ranking.margin) - jnp.log(2.0)
+    # A row with responsibility r loses −log(1 − r), is drawn with probability r, and gains 1 as the weight is shared out.
+    odds = jnp.maximum(ranking.margin, -10)
+    losses = ranking.margin if model.hard else jax.nn.softplus(odds) / jax.nn.sigmoid(odds) - 1
     costs = jax.ops.segment_sum(jnp.where(block.weights > 0, block.weights * losses, 0), ranking.best, n)
     turns = jnp.zeros((n, n), block.weights.dtype).at[ranking.best, ranking.second].add(block.weights)
     return costs, jnp.where(turns.any(1), turns.argmax(1), jnp.arange(n))

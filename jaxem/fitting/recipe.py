@@ -13,14 +13,16 @@ from jaxem.algorithms.schedules import PowerDecay
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.status import Status
+from jaxem.data.sampling import subsample
 from jaxem.fitting import seeding
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.problem import Problem
 from jaxem.fitting.search import Effort, search
-from jaxem.kernels import device
 
-CHEAP_PASS = 2**18
-"""Rows × `row_cost` up to which a pass is nearly free."""
+CHEAP_PASS = 2**22
+"""Rows × `row_cost` up to which a pass takes about a millisecond."""
+GROWTH = 8
+"""How much larger the second sample is, where the first cannot tell two optima apart."""
 
 
 class Plan(NamedTuple):
@@ -39,37 +41,40 @@ def textbook_plan(problem: Problem, algorithm: Algorithm, key: Array, init: Any,
 
 def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, driver: Driver) -> Plan:
     """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration."""
-    model, sample = problem.model, problem.sample
+    model, table, sample = problem.model, problem.table, problem.sample
     finish = hard_em() if model.hard else squarem()
     work = sample.n_rows * model.row_cost(sample.n_columns)
-    n_starts = restarts or (8 if work <= CHEAP_PASS else 4 if work <= 16 * CHEAP_PASS else 2 if work <= 256 * CHEAP_PASS else 1)
-    patience = 4 if work <= 16 * CHEAP_PASS else 2
-    effort = Effort(1e-3 if model.hard else 1e-4, 100 if work <= 16 * CHEAP_PASS else 30, patience, init is None)
+    cheap = work <= CHEAP_PASS
+    effort = Effort(1e-3 if model.hard else 1e-4, 100 if cheap else 30, 4 if cheap else 2, trust_agreement=init is None)
+
+    def search_if(needed: Array, larger: Problem, starts: Any) -> Any:
+        if not trees.is_traced(needed) and not needed:
+            return starts
+        again = effort._replace(trust_agreement=False)
+        found = search(larger._replace(valid=larger.valid & needed), finish, starts, key, again, driver)
+        return trees.select(needed, found.params, starts)
+
     if init is not None and not isinstance(init, str):
-        return Plan(_part_equals(problem, finish, _copies(init, restarts or 1), key, effort, driver), finish)
+        # Given parameters are only refined, unless some components coincide, which no refinement would mend.
+        return Plan(search_if(_coincide(problem, init), problem, _copies(init, restarts or 1)), finish)
 
+    n_starts = restarts or (8 if 16 * work <= CHEAP_PASS else 4 if cheap else 2 if work <= 16 * CHEAP_PASS else 1)
     found = search(problem, finish, seeding.seed(model, sample, key, init, n_starts), key, effort, driver)
-    finish_all = restarts is not None or (work <= CHEAP_PASS and sample.n_rows == problem.table.n_rows)
-    starts = found.params if finish_all else _copies(found.leading, 1)
-    if problem.table.n_rows < 8 * sample.n_rows:
-        return Plan(starts, finish)
-    # The offset gives the sample's optimum about the weight of its rows.
-    batch_size = max(sample.n_rows // 2, device.block_rows(model.n_components))
-    return Plan(starts, finish, stepwise_em(batch_size, PowerDecay(offset=4.0)))
+    starts = found.params if restarts or (cheap and sample.n_rows == table.n_rows) else _copies(found.leading, 1)
+    if sample.n_rows < table.n_rows:
+        larger = problem._replace(sample=_subsample(table, GROWTH * sample.n_rows))
+        starts = search_if(found.unresolved, larger, starts)
+    large = table.n_rows >= GROWTH * sample.n_rows
+    # The offset keeps the first minibatches from undoing what the sample found.
+    return Plan(starts, finish, stepwise_em(step_size=PowerDecay(offset=4.0)) if large else None)
 
 
-def _part_equals(problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effort: Effort, driver: Driver) -> Any:
-    """Given parameters are only refined, unless some components coincide, which no refinement would mend."""
-    coincident = _coincide(problem, starts)
-    if not trees.is_traced(coincident) and not coincident:
-        return starts
-    found = search(problem._replace(valid=problem.valid & coincident), algorithm, starts, key, effort, driver)
-    return trees.select(coincident, found.params, starts)
+_subsample = jax.jit(subsample, static_argnames="size")
 
 
 @jax.jit
-def _coincide(problem: Problem, starts: Any) -> Array:
-    return jnp.asarray(problem.model.diagnose(trees.take(starts, 0), problem.glimpse) == Status.COINCIDENT)
+def _coincide(problem: Problem, params: Any) -> Array:
+    return jnp.asarray(problem.model.diagnose(params, problem.glimpse) == Status.COINCIDENT)
 
 
 @functools.partial(jax.jit, static_argnames="n")

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxem.core import hashing, trees
 from jaxem.core.algorithm import Algorithm
+from jaxem.core.numbers import divide
 from jaxem.core.status import Status
 from jaxem.fitting import moves, seeding
 from jaxem.fitting.driver import Driver
@@ -43,10 +44,15 @@ class Search(NamedTuple):
     rounds: Array
     failures: Array
     going: Array
+    unresolved: Array
+    """Whether another optimum came so near the leader's that this sample cannot tell which is better."""
 
 
 def search(problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effort: Effort, driver: Driver) -> Search:
     model, sample, n_starts = problem.model, problem.sample, len(jax.tree.leaves(starts)[0])
+
+    # Fitting a component's parameters to mere noise gains about this many nats a row.
+    noise = model.row_cost(sample.n_columns) / model.n_components / sample.n_rows
 
     def short_runs(params: Any) -> Verdict:
         runs = begin(model, algorithm, params, key, sample.n_rows, problem.valid)
@@ -55,7 +61,7 @@ def search(problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effo
 
     def one_round(state: Search) -> Search:
         labels = moves.propose(model, state.leading, sample, state.seed, state.failures, n_starts)
-        return _review(state, short_runs(seeding.from_labels(model, sample, labels)), effort.patience)
+        return _review(state, short_runs(seeding.from_labels(model, sample, labels)), effort.patience, noise)
 
     state = _open(short_runs(starts), key, effort.trust_agreement and n_starts >= 4)
     return state if model.n_components == 1 else driver.repeat(lambda state: state.going, one_round, state)
@@ -69,12 +75,12 @@ def _open(verdict: Verdict, key: Array, trust_agreement: Array) -> Search:
     going = ~(trust_agreement & agreed) & (result.status_code < Status.NON_FINITE)
     seed, zero = jax.random.bits(key, dtype=jnp.uint32), jnp.int32(0)
     return Search(
-        result.restarts.params, verdict.winner, result.params, result.status_code, verdict.objective, seed, zero, zero, going
+        result.restarts.params, verdict.winner, result.params, result.status_code, verdict.objective, seed, zero, zero, going, jnp.asarray(False)
     )
 
 
 @jax.jit
-def _review(state: Search, verdict: Verdict, patience: Array) -> Search:
+def _review(state: Search, verdict: Verdict, patience: Array, noise: Array) -> Search:
     challenger = verdict.result
     statuses = jnp.stack([state.status, challenger.status_code])
 
@@ -87,4 +93,6 @@ def _review(state: Search, verdict: Verdict, patience: Array) -> Search:
     rounds, failures = state.rounds + 1, jnp.where(wins(PROGRESS * verdict.unit), 0, state.failures + 1)
     params, seed = trees.put(state.params, state.leader, leading), hashing.scramble(state.seed, rounds)
     going = (failures < patience) & (rounds < MAX_ROUNDS)
-    return Search(params, state.leader, leading, status, objective, seed, rounds, failures, going)
+    gaps = jnp.abs(divide(state.objective - verdict.objective, verdict.unit) + verdict.shortfalls)
+    unresolved = (state.unresolved & ~wins(noise * verdict.unit)) | jnp.any((gaps > PROGRESS) & (gaps < noise))
+    return Search(params, state.leader, leading, status, objective, seed, rounds, failures, going, unresolved)

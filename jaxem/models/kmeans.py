@@ -117,7 +117,7 @@ class KMeans(Model):
     def reported(self, objective: Array) -> Array:
         return -2 * objective
 
-    def rank(self, params: KMeansParams, rows: Rows) -> Ranking:
+    def rank(self, params: KMeansParams, rows: Rows, seed: Array | None = None) -> Ranking:
         def answer(closeness: Array, block: Block) -> Ranking:
             return rank(closeness, -jnp.square(block.x - params.centers[argmax(closeness)]).sum(1) / 2)
 

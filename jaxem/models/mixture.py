@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxem.core import numbers, trees
+from jaxem.core import hashing, numbers, trees
 from jaxem.core.checks import check_count, check_shape, check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
@@ -81,8 +81,11 @@ class Mixture(Model):
         weights = numbers.tilt(free[0], reference.weights)
         return MixtureParams(weights, self.family.constrain(free[1], reference.components))
 
-    def rank(self, params: MixtureParams, rows: Rows) -> Ranking:
-        return self._scored(params, rows, rows.map, lambda scores, _: rank(scores, softmax(scores)[1]))
+    def rank(self, params: MixtureParams, rows: Rows, seed: Array | None = None) -> Ranking:
+        def answer(scores: Array, block: Block) -> Ranking:
+            return rank(scores, softmax(scores)[1], None if seed is None else hashing.scramble(seed, block.index))
+
+        return self._scored(params, rows, rows.map, answer)
 
     def restrict(self, params: MixtureParams, components: Array) -> tuple[Model, MixtureParams, Array]:
         part = MixtureParams(params.weights[components], self.family.take(params.components, components))
