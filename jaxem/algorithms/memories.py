@@ -11,11 +11,11 @@ from jaxem.algorithms.schedules import PowerDecay, Schedule
 from jaxem.core import trees
 from jaxem.core.algorithm import BatchSize, Info, Minibatch, Request, count_batches
 from jaxem.core.checks import check_count
-from jaxem.core.expectation import Expectation, restate
+from jaxem.core.expectation import Expectation, restate, zero_expectation
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
 from jaxem.core.trees import pytree, static
-from jaxem.kernels.reductions import any_in_batch
+from jaxem.kernels.reductions import update_if
 
 
 class Memory(abc.ABC):
@@ -106,7 +106,7 @@ class Incremental(Memory):
         return False
 
     def init(self, model: Model, params: Any, n_rows: int | None) -> IncrementalState:
-        zero = Expectation(model.implied_statistics(params), as_floats(0), as_floats(0), params).times(0)
+        zero = zero_expectation(model, params)
         length = count_batches(self._needs(n_rows), self.batch_size) + 1
         return IncrementalState(zero, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (length, *leaf.shape)), zero))
 
@@ -120,13 +120,12 @@ class Incremental(Memory):
         table = trees.put(state.table, block, own)
         total = revisited.plus(restate(model, trees.take(table, block + 1), q.params))
 
-        def sum_from_the_end(carry: tuple[Array, Expectation]) -> tuple[Array, Expectation]:
-            alike = jax.vmap(lambda entry: restate(model, entry, q.params))(carry[1])
-            sums = Expectation(*jax.tree.map(lambda leaf: lax.cumsum(leaf, reverse=True), alike[:3]), alike.params)
-            return jnp.asarray(False), trees.select(block == n_blocks - 1, sums, carry[1])
+        def sum_from_the_end(table: Expectation) -> Expectation:
+            alike = jax.vmap(lambda entry: restate(model, entry, q.params))(table)
+            sums = jax.tree.map(lambda leaf: lax.cumsum(leaf, reverse=True), alike)._replace(params=alike.params)
+            return trees.select(block == n_blocks - 1, sums, table)
 
-        # A loop that runs once or not at all, since a `cond` would copy the table on every step.
-        table = lax.while_loop(lambda carry: carry[0], sum_from_the_end, (any_in_batch(block == n_blocks - 1), table))[1]
+        table = update_if(block == n_blocks - 1, sum_from_the_end, table)
         return trees.select(self.ready(step, state), total, q), IncrementalState(revisited, table), Info(q.bound)
 
     def ready(self, step: Array, state: IncrementalState) -> Array:

@@ -11,7 +11,7 @@ from jaxem.algorithms.memories import Memory
 from jaxem.core import trees
 from jaxem.core.algorithm import Focus, Focused, Info, Request, Selection
 from jaxem.core.checks import check_count, check_number
-from jaxem.core.expectation import Expectation, restate
+from jaxem.core.expectation import Expectation, restate, zero_expectation
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, float_type
 from jaxem.core.trees import pytree, static
@@ -39,7 +39,7 @@ class Freezing(Memory):
         return 1.0
 
     def init(self, model: Model, params: Any, n_rows: int | None) -> FrozenState:
-        zero = Expectation(model.implied_statistics(params), as_floats(0), as_floats(0), params).times(0)
+        zero = zero_expectation(model, params)
         return FrozenState(zero, self.blank(model, self._needs(n_rows)), jnp.asarray(True), jnp.int32(0))
 
     def narrow(self, request: Request, state: FrozenState, step: Array, seed: Array) -> Request:

@@ -1,4 +1,4 @@
-"""SQUAREM (Varadhan and Roland, 2008), scheme S3."""
+"""SQUAREM (Varadhan and Roland, 2008), scheme S1."""
 
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from jaxem.core.numbers import as_floats, divide, epsilon
 from jaxem.core.rules import Rule
 from jaxem.core.trees import pytree
 
-FIRST, SECOND, TRIAL = range(3)
+FIRST, SECOND, TRIAL, APPEAL = range(4)
 
 
 class SquaremState(NamedTuple):
@@ -39,7 +39,10 @@ class SquaremState(NamedTuple):
 
 @pytree
 class Squarem(Algorithm):
-    """A cycle is three passes: two steps of `base`, then one from their extrapolation, if that is no worse."""
+    """A cycle is three passes: two steps of `base`, then one from their extrapolation.
+
+    If the extrapolation is worse, the step from it may still make up for that, and then opens the next cycle.
+    """
 
     base: Algorithm = EM()
 
@@ -62,32 +65,47 @@ class Squarem(Algorithm):
         return self.base.request(model, self._base_state(model, state))
 
     def update(self, model: Model, state: SquaremState, q: Expectation) -> tuple[SquaremState, Info]:
-        stepped, info = self.base.update(model, self._base_state(model, state), q)
-        new, objective = stepped.params, info.objective
+        base_state, info = self.base.update(model, self._base_state(model, state), q)
+        new, objective = base_state.params, info.objective
         gain = jnp.abs(trees.dot(slope(model, q, new), trees.subtract(new, q.params)))
 
-        origin = trees.select(state.phase == FIRST, state.point, state.origin)
+        opening = (state.phase == FIRST) | (state.phase == APPEAL)
+        origin = trees.select(opening, state.point, state.origin)
         start = model.unconstrain(origin, origin)
         moved = trees.subtract(model.unconstrain(new, origin), start)
-        bend = trees.subtract(moved, trees.scale(state.first_step, 2))
-        ratio = jnp.sqrt(divide(trees.dot(state.first_step, state.first_step), trees.dot(bend, bend)))
-        length = jnp.clip(ratio, 1, state.longest)
-        leap = trees.add(trees.scale(state.first_step, 2 * length), trees.scale(bend, length**2))
-        trial = model.constrain(trees.add(start, leap), origin)
+        leap, length, slowness = _extrapolate(state.first_step, moved, state.longest)
+        stepped = state._replace(params=new, point=new, objective=objective)
 
-        after_first = state._replace(params=new, point=new, origin=origin, first_step=moved, objective=objective)
-        slowness = jnp.maximum(ratio, 0.7 * state.slowness)
-        after_second = state._replace(point=trial, fallback=new, objective=objective, length=length, slowness=slowness)
-        accepted = (objective >= state.objective - 2 * epsilon() * jnp.abs(state.objective)) & trees.all_finite((new, gain))
-        params = trees.select(accepted, new, state.fallback)
-        longest = jnp.where(accepted, jnp.maximum(state.longest, 4 * state.length), jnp.maximum(state.length / 4, 2))
-        objective = jnp.where(accepted, objective, state.objective)
-        after_trial = state._replace(params=params, point=params, objective=objective, longest=longest)
+        after_first = stepped._replace(phase=jnp.int32(SECOND), origin=origin, first_step=moved)
+        after_second = stepped._replace(
+            params=state.params,
+            point=model.constrain(trees.add(start, leap), origin),
+            phase=jnp.int32(TRIAL),
+            fallback=new,
+            length=length,
+            slowness=jnp.maximum(slowness, 0.7 * state.slowness),
+        )
+        after_trial = stepped._replace(phase=jnp.int32(FIRST))
+        accepted = trees.select(opening, after_first, trees.select(state.phase == SECOND, after_second, after_trial))
 
-        following = trees.select(state.phase == FIRST, after_first, trees.select(state.phase == SECOND, after_second, after_trial))
-        remaining = gain * jnp.clip(following.slowness, 1, 1e4)
-        remaining = jnp.where((state.phase == TRIAL) & ~accepted, jnp.finfo(gain.dtype).max, remaining)
-        return following._replace(phase=(state.phase + 1) % 3), Info(following.objective, remaining)
+        on_trial, finite = state.phase >= TRIAL, trees.all_finite((new, gain, objective))
+        worse = on_trial & ~(finite & (objective >= state.objective - 2 * epsilon() * jnp.abs(state.objective)))
+        appeal = state._replace(params=state.fallback, point=new, phase=jnp.int32(APPEAL))
+        retreat = state._replace(params=state.fallback, point=state.fallback, phase=jnp.int32(FIRST))
+        retreat = retreat._replace(longest=jnp.maximum(state.length / 4, 2))
+        accepted = accepted._replace(longest=jnp.maximum(state.longest, on_trial * 4 * state.length))
+        following = trees.select(worse, trees.select((state.phase == TRIAL) & finite, appeal, retreat), accepted)
+        remaining = jnp.where(worse, jnp.finfo(gain.dtype).max, gain * jnp.clip(following.slowness, 1, 1e4))
+        return following, Info(following.objective, remaining)
 
     def _base_state(self, model: Model, state: SquaremState) -> Any:
         return self.base.init(model, state.point, jax.random.key(0))
+
+
+def _extrapolate(one_step: Any, two_steps: Any, longest: Array) -> tuple[Any, Array, Array]:
+    """The leap, its length in plain steps, and the length at which the slowest direction would be done."""
+    bend = trees.subtract(two_steps, trees.scale(one_step, 2))
+    curvature = trees.dot(bend, bend)
+    length = jnp.clip(divide(jnp.abs(trees.dot(one_step, bend)), curvature), 1, longest)
+    leap = trees.add(trees.scale(one_step, 2 * length), trees.scale(bend, length**2))
+    return leap, length, jnp.sqrt(divide(trees.dot(one_step, one_step), curvature))

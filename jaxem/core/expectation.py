@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxem.core import trees
+from jaxem.core.numbers import as_floats
 
 if TYPE_CHECKING:
     from jaxem.core.model import Model
@@ -59,6 +60,11 @@ def merge(qs: Expectation) -> Expectation:
     200.0
     """
     return Expectation(*trees.total(qs[:3]), trees.take(qs.params, 0))
+
+
+def zero_expectation(model: Model, params: Any) -> Expectation:
+    """The expectation of no rows."""
+    return Expectation(trees.zeros_like(model.implied_statistics(params)), as_floats(0), as_floats(0), params)
 
 
 def restate(model: Model, q: Expectation, params: Any) -> Expectation:

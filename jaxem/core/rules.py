@@ -95,6 +95,14 @@ def argmax(scores: Array) -> Array:
     """The first maximum along the leading axis."""
     if len(scores) <= 32:
         return jnp.argmax(scores, 0).astype(jnp.int32)
-    # Over a longer axis `jnp.argmax` does not vectorize on a CPU, and two plain reductions are five times faster.
-    position = lax.broadcasted_iota(scores.dtype, scores.shape, 0)
-    return jnp.where(scores == scores.max(0, keepdims=True), position, len(scores) - 1).min(0).astype(jnp.int32)
+    # Over a longer axis `jnp.argmax` does not vectorize on a CPU. So 16 slabs compete first, and then their winners.
+    depth = -(-len(scores) // 16)
+    slabs = jnp.pad(scores, [(0, 16 * depth - len(scores)), (0, 0)], constant_values=-jnp.inf).reshape(16, depth, -1)
+    best, slab = lax.reduce(
+        (lax.stop_gradient(slabs), lax.broadcasted_iota(jnp.int32, slabs.shape, 0)),
+        (scores.dtype.type(-np.inf), np.int32(0)),
+        lambda a, b: (jnp.maximum(a[0], b[0]), jnp.where((b[0] > a[0]) | ((b[0] == a[0]) & (b[1] < a[1])), b[1], a[1])),
+        (0,),
+    )
+    position = slab * depth + lax.broadcasted_iota(jnp.int32, slab.shape, 0)
+    return jnp.where(best == best.max(0, keepdims=True), position, len(scores) - 1).min(0)

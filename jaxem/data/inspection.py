@@ -15,13 +15,13 @@ from jaxem.data.table import Table
 
 class Report(NamedTuple):
     survey: Survey
-    finite: Array
+    in_range: Array
     weights_valid: Array
     n_distinct: Array
     """Exact if it is less than the number that was asked for."""
 
     def valid(self, n_needed: int) -> Array:
-        return self.finite & self.weights_valid & (self.n_distinct >= n_needed)
+        return self.in_range & self.weights_valid & (self.n_distinct >= n_needed)
 
 
 def inspect(table: Table, sample: Table, n_needed: int) -> Report:
@@ -32,7 +32,7 @@ def inspect(table: Table, sample: Table, n_needed: int) -> Report:
     survey = _survey(x)
     weight = table.weight()
     weights_valid = (weight > 0) & jnp.isfinite(weight) & (table.weights is None or (table.weights >= 0).all())
-    return Report(survey, jnp.isfinite(jnp.stack(survey)).all(), weights_valid, n_distinct)
+    return Report(survey, (jnp.abs(jnp.stack(survey)) <= largest_value()).all(), weights_valid, n_distinct)
 
 
 def explain(report: Report, rows: Any, table: Table, n_needed: int) -> None:
@@ -40,8 +40,8 @@ def explain(report: Report, rows: Any, table: Table, n_needed: int) -> None:
     report = jax.device_get(report)
     if not report.weights_valid:
         _refuse_weights(np.asarray(table.weights))
-    if not report.finite:
-        refuse_non_finite(rows, table.weights)
+    if not report.in_range:
+        refuse_out_of_range(rows, table.weights)
     _check_resolution(report.survey, rows, table.weights)
     if report.n_distinct < n_needed:
         counted = "" if table.weights is None else " of positive weight"
@@ -50,14 +50,21 @@ def explain(report: Report, rows: Any, table: Table, n_needed: int) -> None:
         )
 
 
-@jax.jit
-def all_finite(table: Table) -> Array:
-    return table.sum(lambda block: jnp.sum(block.x * 0 != 0, dtype=float_type()), table.n_columns) == 0
+def largest_value() -> float:
+    """Beyond this, sums of squares could overflow."""
+    return float(np.finfo(float_type()).max) ** 0.4
 
 
-def refuse_non_finite(rows: Any, weights: Array | None = None, first_row: int = 0) -> None:
+def in_range(table: Table) -> Array:
+    def count(block: Block) -> Array:
+        return jnp.sum(~(jnp.abs(block.x) <= largest_value()), dtype=float_type())
+
+    return table.sum(count, table.n_columns) == 0
+
+
+def refuse_out_of_range(rows: Any, weights: Array | None = None, first_row: int = 0) -> None:
     rows = np.asarray(rows)
-    bad = ~(np.abs(rows) <= np.finfo(float_type()).max)
+    bad = ~(np.abs(rows) <= np.float64(largest_value()))
     if weights is not None:
         bad &= np.asarray(weights)[:, None] > 0
     row, column = np.unravel_index(bad.argmax(), bad.shape)
@@ -68,7 +75,7 @@ def refuse_non_finite(rows: Any, weights: Array | None = None, first_row: int = 
         raise ValueError(f"The data is NaN at {place}, and this model does not take missing values.")
     if np.isinf(value):
         raise ValueError(f"The data is infinite at {place}.")
-    raise ValueError(f"The value {value:g} at {place} overflows {float_type()}. Rescale it, or set jax_enable_x64.")
+    raise ValueError(f"The value {value:g} at {place} overflows {float_type()} when squared. Rescale it, or set jax_enable_x64.")
 
 
 def _survey(x: Array) -> Survey:
@@ -100,11 +107,10 @@ def _check_resolution(survey: Survey, rows: Any, weights: Array | None) -> None:
     low, high = (np.asarray(each, np.float64) for each in survey)
     spread, size = high - low, np.maximum(np.abs(low), np.abs(high))
     remedy = "rescale it" if float_type() == np.float64 else "rescale it, or set jax_enable_x64"
-    limit = float(np.finfo(float_type()).max) ** 0.4
-    for column in np.flatnonzero((size > limit) | ((spread > 0) & (spread < limit**-0.8))):
+    for column in np.flatnonzero((spread > 0) & (spread < largest_value() ** -0.8)):
         raise ValueError(
-            f"Column {column} runs from {low[column]:g} to {high[column]:g}, beyond the range in which {float_type()} "
-            f"can hold its variances; {remedy}."
+            f"Column {column} runs from {low[column]:g} to {high[column]:g}, too narrow for {float_type()} "
+            f"to hold its variances; {remedy}."
         )
     for column in np.flatnonzero(spread <= 64 * epsilon() * size):
         given = np.asarray(rows[:, column])

@@ -11,7 +11,10 @@ from jax import Array, lax
 
 from jaxem.core import trees
 from jaxem.core.numbers import float_type
+from jaxem.core.expectation import Expectation
+from jaxem.core.model import Model
 from jaxem.core.rows import Block
+from jaxem.core.rules import Rule
 from jaxem.core.trees import pytree, static
 from jaxem.kernels import device
 
@@ -53,6 +56,9 @@ class Table:
 
     def weight(self) -> Array:
         return jnp.asarray(self.n_rows, float_type()) if self.weights is None else self.weights.sum()
+
+    def expect(self, model: Model, params: Any, rule: Rule, key: Array | None = None) -> Expectation:
+        return Expectation(*model.expect(params, self, rule, key), self.weight(), params)
 
     def take(self, starts: Array, factor: Array, run: int = 1) -> "Table":
         """The `run` rows from each of `starts`, with their weights multiplied by `factor`, which has one entry a row."""

@@ -46,12 +46,12 @@ class Driver:
         if trees.is_traced((model, algorithm, runs, table, limits)):
             if self._bar is not None or self._deadline < math.inf:
                 raise ValueError("progress and max_seconds need the host, so they cannot be used under jit or vmap.")
-            return advance(model, algorithm, runs, table, limits, np.int32(2**31 - 1))[0]
+            return advance(model, algorithm, runs, table, limits, _number(math.inf))[0]
         # The first slice assumes a slow device. Later ones go by the clock.
         budget, more = 1e9 / (table.n_rows * model.row_cost(table.n_columns) + 1e6), True
         while more and not self.out_of_time:
             started, budget = time.monotonic(), max(1, int(budget))
-            before, (runs, unfinished) = runs, advance(model, algorithm, runs, table, limits, np.int32(budget))
+            before, (runs, unfinished) = runs, advance(model, algorithm, runs, table, limits, _number(budget))
             more = bool(unfinished)
             now = time.monotonic()
             budget *= min(8, min(SLICE_SECONDS, self._deadline - now) / max(now - started, 1e-4))

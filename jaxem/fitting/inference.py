@@ -75,7 +75,7 @@ def _sample(model: Model, params: Any, key: Array, n: int) -> tuple[Array, Array
 
 @functools.partial(jax.jit, static_argnames=("question", "options"))
 def _answer(question: str, options: tuple[Any, ...], model: Model, params: Any, table: Table) -> tuple[Any, Array]:
-    return getattr(model, question)(params, table, *options), inspection.all_finite(table)
+    return getattr(model, question)(params, table, *options), inspection.in_range(table)
 
 
 def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, data: Any, out: Any) -> Any:
@@ -83,9 +83,9 @@ def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, d
     params, _ = check_params(model, params, rows.shape[1])
 
     def answer(chunk: Any, first_row: int) -> Any:
-        answers, finite = _answer(question, options, model, params, as_table(chunk))
-        if not trees.is_traced(finite) and not finite:
-            inspection.refuse_non_finite(chunk, first_row=first_row)
+        answers, in_range = _answer(question, options, model, params, as_table(chunk))
+        if not trees.is_traced(in_range) and not in_range:
+            inspection.refuse_out_of_range(chunk, first_row=first_row)
         return answers
 
     if out is None:

@@ -13,11 +13,15 @@ from jaxem.core.algorithm import Algorithm, Focused, Info, count_batches
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
 from jaxem.core.status import Status
+from jaxem.data.focus import Gathered, nothing_gathered
 from jaxem.data.passes import serve
 from jaxem.data.table import Table
 from jaxem.fitting.history import Recorder, new_recorder, record
 from jaxem.fitting.stopping import Watch, judge, new_watch
 from jaxem.kernels import device
+
+PROVISIONAL_COST = 1 / 16
+"""What a pass that skips most of its work takes from a budget."""
 
 
 class Tally(NamedTuple):
@@ -83,14 +87,18 @@ def advance(
         left = jnp.minimum(limits.max_passes - runs.passes, 1) * n_batches - runs.tally.steps
         return jnp.where(runs.status == Status.RUNNING, jnp.maximum(jnp.ceil(left - 1e-3), 0), 0).astype(jnp.int32)
 
-    def one_pass(carry: tuple[Array, Run]) -> tuple[Array, Run]:
-        budget, runs = carry
+    def one_pass(carry: tuple[Array, Run, Any]) -> tuple[Array, Run, Any]:
+        budget, runs, gathered = carry
         allowed = steps_allowed(runs)
         proceed = functools.partial(_proceed, model, algorithm, table, weight, limits.tol, allowed.max())
-        return budget - 1, jax.vmap(trees.select)(allowed > 0, _vectorized(proceed, runs), runs)
+        moved, gathered, provisional = _vectorized(lambda each: proceed(*each), (runs, gathered))
+        spent = jnp.where(provisional.all(), PROVISIONAL_COST, 1)
+        return budget - spent, jax.vmap(trees.select)(allowed > 0, moved, runs), gathered
 
     def one_group(budget: Array, runs: Run) -> tuple[Array, Run]:
-        return lax.while_loop(lambda carry: (carry[0] > 0) & steps_allowed(carry[1]).any(), one_pass, (budget, runs))
+        gathered = jax.vmap(lambda state: nothing_gathered(algorithm.request(model, state), table))(runs.state)
+        start = budget, runs, gathered
+        return lax.while_loop(lambda carry: (carry[0] > 0) & steps_allowed(carry[1]).any(), one_pass, start)[:2]
 
     runs = _ungroup(lax.scan(one_group, budget, _group(runs, model, table))[1])
     return runs, steps_allowed(runs).any()
@@ -101,21 +109,21 @@ def for_each(function: Callable[[Any], Any], stacked: Any, model: Model, table: 
     return _ungroup(lax.map(functools.partial(_vectorized, function), _group(stacked, model, table)))
 
 
-def _proceed(model: Model, algorithm: Algorithm, table: Table, weight: Array, tol: Array, n_steps: Array, run: Run) -> Run:
+def _proceed(model: Model, algorithm: Algorithm, table: Table, weight: Array, tol: Array, n_steps: Array, run: Run, gathered: Gathered | None) -> tuple[Run, Gathered | None, Array]:
     """Take `n_steps` steps, which end no later than the pass does."""
     n_batches = count_batches(table.n_rows, algorithm.batch_size)
 
-    def one_step(_: Any, carry: tuple[Any, Tally]) -> tuple[Any, Tally]:
-        state, tally = carry
-        answer = serve(model, algorithm.request(model, state), table, algorithm.batch_size)
+    def one_step(_: Any, carry: tuple[Any, Tally, Any]) -> tuple[Any, Tally, Any]:
+        state, tally, gathered = carry
+        answer, gathered = serve(model, algorithm.request(model, state), table, algorithm.batch_size, gathered)
         state, info = algorithm.update(model, state, answer)
         first = jnp.where(tally.steps == 0, info.objective, tally.first)
         nat = as_floats(model.nat(answer.part if isinstance(answer, Focused) else answer))
         offsets = tally.offsets + (info.objective - first)
-        return state, Tally(tally.steps + 1, first, offsets, nat, Info(*as_floats(tuple(info))))
+        return state, Tally(tally.steps + 1, first, offsets, nat, as_floats(info)), gathered
 
-    start = run.state, run.tally
-    state, tally = one_step(0, start) if n_batches == 1 else lax.fori_loop(0, n_steps, one_step, start)
+    start = run.state, run.tally, gathered
+    state, tally, gathered = one_step(0, start) if n_batches == 1 else lax.fori_loop(0, n_steps, one_step, start)
     info = tally.info._replace(objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0)
     watch, status = judge(algorithm, run.watch, info, tol, tally.nat * weight)
     confirming = trees.select(watch.streak > 0, algorithm.confirm(state), state)
@@ -124,7 +132,7 @@ def _proceed(model: Model, algorithm: Algorithm, table: Table, weight: Array, to
     if n_batches > 1:
         moved = trees.select(tally.steps == n_batches, moved, run._replace(state=state, tally=tally))
     finite = jnp.isfinite(info.objective) & trees.all_finite(state.params)
-    return trees.select(finite, moved, run._replace(status=jnp.int32(Status.NON_FINITE)))
+    return trees.select(finite, moved, run._replace(status=jnp.int32(Status.NON_FINITE))), gathered, info.provisional
 
 
 def _vectorized(function: Callable[[Any], Any], group: Any) -> Any:

@@ -13,7 +13,6 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import divide
 from jaxem.core.rules import Soft
 from jaxem.core.status import Status
-from jaxem.data.passes import expect
 from jaxem.data.table import Table
 from jaxem.fitting.history import History
 from jaxem.fitting.loop import Run, for_each, passes_made
@@ -64,8 +63,8 @@ def conclude(model: Model, algorithm: Algorithm, runs: Run, table: Table, glimps
 
     def outcome(run: Run) -> tuple[Result, Array, Array]:
         params, rule = run.state.params, algorithm.scoring_rule
-        q = expect(model, params, table, Soft())
-        objective = elbo(model, params, q if isinstance(rule, Soft) or model.hard else expect(model, params, table, rule))
+        q = table.expect(model, params, Soft())
+        objective = elbo(model, params, q if isinstance(rule, Soft) or model.hard else table.expect(model, params, rule))
         ending = jnp.where(run.status == Status.RUNNING, unfinished, run.status)
         flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, glimpse), Status.NON_FINITE)
         status = jnp.where((ending == Status.RUNNING) & (flaw < Status.NON_FINITE), ending, jnp.maximum(ending, flaw))

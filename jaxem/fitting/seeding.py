@@ -13,7 +13,6 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import divide
 from jaxem.core.rows import Block
 from jaxem.core.rules import Hard
-from jaxem.data.passes import expect
 from jaxem.data.table import Table
 from jaxem.fitting.loop import for_each
 from jaxem.kernels.reductions import squared_distances
@@ -52,7 +51,7 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
     points = Table(block.x, block.weights)
 
     def lloyd(_: Array, centers: KMeansParams) -> KMeansParams:
-        return kmeans.maximize(expect(kmeans, centers, points, Hard()))
+        return kmeans.maximize(points.expect(kmeans, centers, Hard()))
 
     def one(start: tuple[Array, Array, Array]) -> Array:
         seed, spread, steps = start

@@ -15,11 +15,12 @@ from jaxem.core.algorithm import Algorithm, Info
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.rules import Given, Rule, Soft
+from jaxem.data.focus import nothing_gathered
 from jaxem.data.intake import as_table
-from jaxem.data.passes import expect, serve
+from jaxem.data.passes import serve
 from jaxem.data.table import Table
 
-_expect = jax.jit(expect)
+_expect = jax.jit(Table.expect)
 
 
 def e_step(
@@ -35,7 +36,7 @@ def e_step(
     [100.0, 100.0]
     """
     table = as_table(data, weights)
-    return _expect(model, model.check_shapes(params, table.n_columns), table, rule, key)
+    return _expect(table, model, model.check_shapes(params, table.n_columns), rule, key)
 
 
 def expectation(model: Model, data: Any, responsibilities: Any, *, weights: Any = None) -> Expectation:
@@ -61,8 +62,8 @@ def _expect_given(model: Model, table: Table, responsibilities: Array) -> Expect
     # Any parameters would do to measure q about, but the nearer they are to its optimum, the fewer digits are lost.
     labeled = table.aside(responsibilities.argmax(1))
     rough = lax.stop_gradient(model.seed(labeled, labeled.block()))
-    near = model.maximize(expect(model, rough, table.aside(), Given(responsibilities)))
-    return expect(model, lax.stop_gradient(trees.blend(near, rough, 1e-3)), table.aside(), Given(responsibilities))
+    near = model.maximize(table.aside().expect(model, rough, Given(responsibilities)))
+    return table.aside().expect(model, lax.stop_gradient(trees.blend(near, rough, 1e-3)), Given(responsibilities))
 
 
 @jax.jit
@@ -102,5 +103,5 @@ def _step(model: Model, algorithm: Algorithm, state: Any, table: Table, n_rows: 
     request = algorithm.request(model, state)._replace(minibatch=None)
     if request.focus is not None and n_rows is not None:
         raise ValueError("sparse_em and lazy_em need all rows in every step, so they take no n_rows.")
-    q = serve(model, request, table, None)
+    q, _ = serve(model, request, table, None, nothing_gathered(request, table))
     return algorithm.update(model, state, q if n_rows is None else q.times(n_rows / table.n_rows))

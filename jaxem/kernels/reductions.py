@@ -62,6 +62,12 @@ def any_in_batch(condition: Array) -> Array:
     return _batch_maximum(condition.astype(jnp.int32)) > 0
 
 
+def update_if(condition: Array, function: Callable[[T], T], value: T) -> T:
+    """`function(value)` if `any_in_batch(condition)`, else `value`. A `cond` would copy it; a loop of one turn does not."""
+    start = any_in_batch(condition), value
+    return lax.while_loop(lambda carry: carry[0], lambda carry: (jnp.asarray(False), function(carry[1])), start)[1]
+
+
 @jax.custom_batching.custom_vmap
 def _batch_maximum(level: Array) -> Array:
     return level

@@ -73,15 +73,15 @@ class KMeans(Model):
                 "rule. Use Mixture(Gaussian('spherical'), n_components)."
             )
 
-        def sums(closeness: Array, block: Block) -> Array:
+        def sums(closeness: Array, block: Block) -> Residuals:
             nearest = argmax(closeness)
-            residuals = block.x - params.centers[nearest]
-            inertia = jnp.square(residuals).sum(1, keepdims=True)
-            terms = jnp.concatenate([jnp.ones_like(inertia), residuals, inertia], axis=1) * block.weights[:, None]
-            return jax.ops.segment_sum(terms, nearest, self.n_clusters)
+            residuals = block.x - params.centers.at[nearest].get(mode="promise_in_bounds")
+            weighted = residuals * block.weights[:, None]
+            terms = Residuals(block.weights, weighted, (weighted * residuals).sum(1))
+            return jax.tree.map(lambda each: jax.ops.segment_sum(each, nearest, self.n_clusters, mode="clip"), terms)
 
-        total = self._scored(params, rows.sum, sums)
-        return Residuals(total[:, 0], total[:, 1:-1], total[:, -1]), -total[:, -1].sum() / 2
+        statistics = self._scored(params, rows.sum, sums)
+        return statistics, -statistics.inertia.sum() / 2
 
     def expected_log_joint(self, params: KMeansParams, q: Expectation) -> Array:
         return -self.restate(q, params).inertia.sum() / 2
@@ -174,7 +174,7 @@ class KMeans(Model):
                 block = block._replace(x=self.embed(block.x))
                 return answer(closeness(lax.stop_gradient(block.x)), block)
 
-            return over(assign, sum(centers.shape))
+            return over(assign, sum(centers.shape) // 2)
 
         def centered() -> Any:
             return sweep(lambda x: -squared_distances(x, centers) / 2)

@@ -1,0 +1,77 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxem
+from tests.reference import blobs, mixture
+
+MODEL, X = mixture("diag", 3), np.round(5 * blobs()[0])
+
+
+def fit(x, **options):
+    return jaxem.fit(MODEL, x, algorithm=jaxem.batch_em(), **options)
+
+
+def test_every_container_gives_the_fit_of_floats(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    expected = fit(X).params.components.mean
+    frame = pd.DataFrame({"a": X[:, 0].astype(int), "b": pd.array(X[:, 1], "Float64")})
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    for x in (X.astype(int), X.astype(">f4"), X.tolist(), np.asfortranarray(X), mapped, frame, jnp.bfloat16(X)):
+        np.testing.assert_allclose(fit(x).params.components.mean, expected, rtol=1e-5)
+    np.testing.assert_allclose(fit(X.astype(int) * 10**10).params.components.mean, 1e10 * expected, rtol=1e-4)
+
+
+def test_booleans_and_single_columns():
+    centers = jaxem.init_params(jaxem.KMeans(2), [True, False, True, True]).centers
+    assert sorted(np.asarray(centers).tolist()) == [[0.0], [1.0]]
+
+
+def spoiled(value, row=7, column=1):
+    x = X.copy()
+    x[row, column] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    ("x", "weights", "message"),
+    [
+        (X[:0], None, "no rows"),
+        (X[:, :0], None, "no columns"),
+        (X[:2], None, "2 rows, fewer than the 3 components"),
+        (X[None], None, r"shape \(rows, columns\)"),
+        ([[1, 2], [3]], None, "rectangular"),
+        (pd.DataFrame({"a": ["x", "y", "z"]}), None, "numbers.*'x'"),
+        (X + 1j, None, "real numbers"),
+        (spoiled(np.inf), None, "infinite at row 7, column 1"),
+        (spoiled(np.nan), None, "NaN at row 7, column 1"),
+        (np.ma.masked_equal(spoiled(-999), -999), None, "NaN at row 7, column 1"),
+        (spoiled(np.nan, slice(None)), None, "Column 1 has no observed value"),
+        (spoiled(1e300), None, "row 7, column 1 overflows float32"),
+        (X * [1, 1e20], None, "column 1 overflows float32"),
+        (X * [1e-25, 1], None, "Column 0 runs from"),
+        (X + np.array([0, 1.7e9]), None, "Column 1 varies by only.*Subtract an offset"),
+        ((X + np.array([0, 1.7e9])).astype(np.int32), None, "Column 1 varies by only"),
+        (X, spoiled(-1)[:, 1] ** 3 * (np.arange(300) == 7), "row 7 has -1"),
+        (X, np.full(300, np.nan), "row 0 has nan"),
+        (X, np.zeros(300), "All weights are zero"),
+        (X, np.ones(299), r"weights has shape \(299,\)"),
+        (X, np.arange(300) < 2, "only 2 distinct rows of positive weight"),
+    ],
+)
+def test_bad_data_is_refused_with_its_cause(x, weights, message):
+    with pytest.raises(ValueError, match=message):
+        fit(x, weights=weights)
+
+
+@pytest.mark.parametrize("model", [mixture("full", 10), jaxem.KMeans(10)])
+def test_too_few_distinct_rows(model):
+    with pytest.raises(ValueError, match="only 9 distinct rows"):
+        jaxem.fit(model, np.arange(17) % 9)
+
+
+def test_rare_distinct_rows_count_although_a_sample_misses_them():
+    x = np.zeros(50_000)
+    x[[123, 45_678]] = 1, 2
+    assert jaxem.fit(jaxem.KMeans(3), x, algorithm=jaxem.hard_em()).objective == 0
