@@ -40,7 +40,9 @@ def kmeans(folder: Path) -> str:
     results = {}
     for shape in KMEANS_SHAPES:
         task = gaussians("diag", *shape, spread=0.2)  # So blurred that Lloyd's algorithm does not end early.
-        results[report.shape("", *shape)] = _judged(task, {"jaxem": _jaxem_kmeans, "scikit-learn": _sklearn_kmeans}, inertia)
+        results[report.shape("", *shape)] = _judged(
+            task, {"jaxem": _jaxem_kmeans, "scikit-learn": _sklearn_kmeans}, inertia
+        )
     return _table(results)
 
 
@@ -68,14 +70,19 @@ def _table(results: dict[str, dict[str, Outcome]]) -> str:
     rows, ratios = [], []
     for name, outcomes in results.items():
         ours, *peers = outcomes.values()
-        cells = [each.problem or report.figure(1e3 * each.seconds) + ("" if each.agrees else " †") for each in outcomes.values()]
+        cells = [
+            each.problem or report.figure(1e3 * each.seconds) + ("" if each.agrees else " †")
+            for each in outcomes.values()
+        ]
         fastest = min((each for each in peers if not each.problem), key=lambda each: each.seconds, default=None)
         if fastest is not None:
             ratios.append(fastest.seconds / ours.seconds)
         cold = " / ".join(f"{each.cold_seconds:.1f}" for each in (ours, fastest) if each)
         rows.append([name, *cells, f"**{ratios[-1]:.1f}×**" if fastest else "", cold])
     text = report.table(["data", *outcomes, "speed-up", "first fit, s"], rows)
-    return text + (f"\n\nGeometric mean of the speed-ups: **{statistics.geometric_mean(ratios):.1f}×**." if ratios else "")
+    return text + (
+        f"\n\nGeometric mean of the speed-ups: **{statistics.geometric_mean(ratios):.1f}×**." if ratios else ""
+    )
 
 
 def _draw(results: dict[str, dict[str, Outcome]], path: Path) -> None:
@@ -83,7 +90,11 @@ def _draw(results: dict[str, dict[str, Outcome]], path: Path) -> None:
     for panel, (name, outcomes) in zip(panels, results.items(), strict=True):
         times = [0 if each.problem else 1e3 * each.seconds for each in outcomes.values()]
         bars = panel.barh(list(outcomes), times, color=["#1f6feb"] + ["#b0b7c0"] * (len(times) - 1))
-        panel.bar_label(bars, [each.problem or report.figure(time) for each, time in zip(outcomes.values(), times, strict=True)], padding=3)
+        panel.bar_label(
+            bars,
+            [each.problem or report.figure(time) for each, time in zip(outcomes.values(), times, strict=True)],
+            padding=3,
+        )
         panel.set(xticks=[], xlim=(0, 1.4 * max(times)))
         panel.set_title(name, fontsize=10)
         panel.spines["bottom"].set_visible(False)
@@ -98,7 +109,9 @@ def _jaxem_kmeans(task: Task) -> Callable[[int], np.ndarray]:
     import jaxem
 
     x, start = jax.device_put(task.x), jaxem.KMeansParams(task.start.means)
-    fit = functools.partial(jaxem.fit, jaxem.KMeans(len(start.centers)), x, algorithm=jaxem.hard_em(), init=start, tol=0)
+    fit = functools.partial(
+        jaxem.fit, jaxem.KMeans(len(start.centers)), x, algorithm=jaxem.hard_em(), init=start, tol=0
+    )
     return lambda n: np.asarray(fit(max_passes=n).params.centers)
 
 

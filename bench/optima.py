@@ -1,15 +1,24 @@
 """How often the default fit finds the best optimum on Fränti's clustering sets."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 
+from bench import report
+from bench.race import describe, timed, worker
+
+N_SEEDS = 20
 SETS = ("s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "birch1", "birch2")
 MODELS = ("KMeans", "tied", "full", "diag", "spherical")
 
 
-def load(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
-    table = np.loadtxt(folder / "clusters" / f"{name}.csv.gz", delimiter=",", skiprows=1)
+def load(name: str) -> tuple[np.ndarray, np.ndarray]:
+    if "JAXEM_REFERENCE_DATA" not in os.environ:
+        raise SystemExit("Set JAXEM_REFERENCE_DATA to a folder that holds clusters/NAME.csv.gz, as x,y,label.")
+    table = np.loadtxt(
+        Path(os.environ["JAXEM_REFERENCE_DATA"], "clusters", f"{name}.csv.gz"), delimiter=",", skiprows=1
+    )
     return table[:, :2].astype(np.float32), np.unique(table[:, 2], return_inverse=True)[1]
 
 
@@ -30,7 +39,47 @@ def successes(kind: str, x: np.ndarray, labels: np.ndarray, n_seeds: int) -> int
     model = jaxem.KMeans(n) if kind == "KMeans" else jaxem.Mixture(jaxem.Gaussian(kind), n)
     fits = [jaxem.fit(model, x, jax.random.key(seed)) for seed in range(n_seeds)]
     if kind in ("KMeans", "tied"):
-        return sum(finds_every_cluster(jax.tree.leaves(fit.params)[-2 if kind == "tied" else 0], x, labels) for fit in fits)
+        centers = [fit.params.centers if kind == "KMeans" else fit.params.components.mean for fit in fits]
+        return sum(finds_every_cluster(each, x, labels) for each in centers)
     start = jaxem.m_step(model, jaxem.expectation(model, x, np.eye(n)[labels]))
-    reference = jaxem.fit(model, x, algorithm=jaxem.batch_em(), init=start).log_likelihood
+    reference = jaxem.fit(model, x, init=start, tol=1e-7).log_likelihood
     return sum(bool(fit.log_likelihood >= reference - 1e-3 * len(x)) for fit in fits)
+
+
+def optima(folder: Path) -> str:
+    sets, rows = [load(name) for name in SETS], []
+    for kind in MODELS:
+        with worker() as call:
+            rows.append([kind, *(call(successes, kind, *each, N_SEEDS, timeout=600) for each in sets)])
+        print(*rows[-1], flush=True)
+    return report.table(["model", *SETS], rows)
+
+
+def birch(folder: Path) -> str:
+    with worker() as call:
+        rows = [[name, *call(_against_bkmeans, *load(name))] for name in SETS[-2:]]
+    return report.table(["set", "jaxem", "bkmeans"], rows)
+
+
+def _against_bkmeans(x: np.ndarray, labels: np.ndarray) -> list[str]:
+    import jax
+
+    import jaxem
+
+    n = int(labels.max()) + 1
+
+    def ours(seed: int) -> None:
+        jax.block_until_ready(jaxem.fit(jaxem.KMeans(n), x, jax.random.key(seed)))
+
+    def theirs(seed: int) -> None:
+        from bkmeans import BKMeans
+
+        BKMeans(n_clusters=n, random_state=seed).fit(x)
+
+    cells = []
+    for name, fit in (("jaxem", ours), ("bkmeans", theirs)):
+        try:
+            cells.append(f"{np.median([timed(fit, seed)[0] for seed in range(6)][1:]):.2f}")
+        except Exception as error:
+            cells.append(describe(name, error))
+    return cells

@@ -15,7 +15,7 @@ Contender = Callable[[Any], Callable[[int], Any]]
 ROUNDS = 5
 SHORT = 2
 TIMEOUT_SECONDS = 120
-PATIENCE_SECONDS = 12
+PATIENCE_SECONDS = 8
 """A contender sits out the remaining rounds once it has been timed for this long."""
 
 _iterate: Callable[[int], Any]

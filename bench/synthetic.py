@@ -21,7 +21,9 @@ class Task(NamedTuple):
         return "full" if self.truth.covariances.ndim == 3 else "diag"
 
 
-def gaussians(covariance: str, n_rows: int, n_columns: int, n_components: int, spread: float = 3.0, seed: int = 0) -> Task:
+def gaussians(
+    covariance: str, n_rows: int, n_columns: int, n_components: int, spread: float = 3.0, seed: int = 0
+) -> Task:
     """Means N(0, spread²), variances U(0.5, 2) along random axes if full, and weights Dirichlet(4).
 
     The start has equal weights, covariances of twice the identity, and means about one deviation off.

@@ -62,12 +62,13 @@ def _minibatches() -> list[Row]:
     algorithms = {
         "a pass of `stepwise_em()`": jaxem.stepwise_em(),
         "a pass of `stepwise_em(4096)`": jaxem.stepwise_em(4096),
-        "a pass of `incremental_em()`": jaxem.incremental_em(),
     }
     rows = []
     for shape in (("full", 2_000_000, 8, 16), ("diag", 1_000_000, 32, 64)):
         task = gaussians(*shape, spread=1.0)
-        batch, *others = _per_pass([_fitter(task, algorithm=each) for each in (jaxem.batch_em(), *algorithms.values())], 2, 7)
+        batch, *others = _per_pass(
+            [_fitter(task, algorithm=each) for each in (jaxem.batch_em(), *algorithms.values())], 2, 7
+        )
         rows += [(name, report.shape(*shape), batch, each, "ms") for name, each in zip(algorithms, others, strict=True)]
     return rows
 
@@ -79,7 +80,9 @@ def _restarts() -> list[Row]:
     for shape in (("full", 200_000, 16, 32), ("full", 1000, 2, 3)):
         fit = _fitter(gaussians(*shape), algorithm=jaxem.batch_em(), init="kmeans", tol=0, max_passes=20)
         one, eight = _medians([functools.partial(fit, restarts=n) for n in (1, 8)], 3 if shape[1] > 1000 else 31)
-        rows.append(("8 restarts against 1: whole fits of 20 passes", report.shape(*shape), 1e3 * one, 1e3 * eight, "ms"))
+        rows.append(
+            ("8 restarts against 1: whole fits of 20 passes", report.shape(*shape), 1e3 * one, 1e3 * eight, "ms")
+        )
     return rows
 
 
@@ -94,7 +97,15 @@ def _memory() -> list[Row]:
     model = jaxem.Mixture(jaxem.Gaussian("diag"), shape[3])
     jaxem.predict(model, jaxem.fit(model, x, max_passes=2).params, x).block_until_ready()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return [("peak host memory of `fit` and `predict`, against the data", report.shape(*shape), x.nbytes / 1e9, peak / 1e9, "GB")]
+    return [
+        (
+            "peak host memory of `fit` and `predict`, against the data",
+            report.shape(*shape),
+            x.nbytes / 1e9,
+            peak / 1e9,
+            "GB",
+        )
+    ]
 
 
 def _sparse() -> list[Row]:
@@ -103,13 +114,19 @@ def _sparse() -> list[Row]:
     shape = "diag", 1_000_000, 64, 1024
     task, name = gaussians(*shape), report.shape(*shape)
     fits = [_fitter(task, algorithm=jaxem.batch_em()), _fitter(task, algorithm=jaxem.sparse_em())]
-    (dense,), (sparse,) = _per_pass(fits[:1], 1, 3, 2), _per_pass(fits[1:], 5, 20, 2)
-    whole = [timed(functools.partial(fit, init="kmeans++")) for fit in fits for _ in range(2 if fit is fits[1] else 1)]
-    (batch_seconds, batch), _, (sparse_seconds, found) = whole
+    (dense,), (sparse,) = _per_pass(fits[:1], 1, 3, 1), _per_pass(fits[1:], 9, 39, 1)
+    start = jaxem.init_params(*in_jaxem(task)[:2], init="kmeans++")
+    (batch_seconds, batch), (sparse_seconds, found) = (timed(lambda fit=fit: fit(init=start, tol=1e-4)) for fit in fits)
     assert abs(batch.log_likelihood - found.log_likelihood) < 1e-3 * shape[1], "The fits disagree."
     return [
         ("a pass of `sparse_em()`", name, dense, sparse, "ms"),
-        (f"a whole fit by `sparse_em()`, where batch EM takes {batch.passes:.0f} passes", name, batch_seconds, sparse_seconds, "s"),
+        (
+            f"a whole fit by `sparse_em()`, where batch EM takes {batch.passes:.0f} passes",
+            name,
+            batch_seconds,
+            sparse_seconds,
+            "s",
+        ),
     ]
 
 
@@ -123,10 +140,12 @@ def _lazy() -> list[Row]:
     # Well separated, but for one pair of components, which is what keeps EM going.
     model, _, start = in_jaxem(task)
     means = task.truth.means.copy()
-    means[1] = means[0] + 0.25
+    means[1] = means[0] + 0.5
     truth = jaxem.MixtureParams(task.truth.weights, jaxem.GaussianParams(means, 2 * np.eye(16)[None].repeat(32, 0)))
     x = np.asarray(jaxem.sample(model, truth, jax.random.key(0), shape[1])[0])
-    task = task._replace(x=x, start=task.start._replace(means=(task.start.means - task.truth.means + means).astype("f")))
+    task = task._replace(
+        x=x, start=task.start._replace(means=(task.start.means - task.truth.means + means).astype("f"))
+    )
     fits = [_fitter(task, algorithm=each, tol=1e-6) for each in (jaxem.batch_em(), jaxem.lazy_em())]
     assert abs(fits[0]().log_likelihood - fits[1]().log_likelihood) < 1e-5 * shape[1], "The fits disagree."
     return [("a whole fit by `lazy_em()`; two components overlap", report.shape(*shape), *_medians(fits, 2), "s")]
@@ -144,6 +163,10 @@ def _squarem() -> list[Row]:
     with jax.enable_x64(True):
         for seed in range(15):
             fit = functools.partial(jaxem.iterate, model, x, jax.random.key(seed), init="rows", tol=1e-12)
-            curves = [[float(each.log_likelihood) for each in fit(algorithm=a)] for a in (jaxem.batch_em(), jaxem.squarem())]
+            curves = [
+                [float(each.log_likelihood) for each in fit(algorithm=a)] for a in (jaxem.batch_em(), jaxem.squarem())
+            ]
             passes.append([1 + np.argmax(np.array([*curve, np.inf]) >= curves[0][-1] - 1e-3) for curve in curves])
-    return [("`squarem()` to 1e-3 nats in all: median of 15 starts", report.shape(*shape), *np.median(passes, 0), "passes")]
+    return [
+        ("`squarem()` to 1e-3 nats in all: median of 15 starts", report.shape(*shape), *np.median(passes, 0), "passes")
+    ]

@@ -138,7 +138,9 @@ def decompose(
     exact = e_step(model, params, data, weights=weights)
     expected = model.expected_log_joint(exact.params, q)
     spread = q.bound - model.expected_log_joint(q.params, q)
-    return Decomposition(*(_in(unit, part) for part in (exact.bound, expected, spread, exact.bound - expected - spread)))
+    return Decomposition(
+        *(_in(unit, part) for part in (exact.bound, expected, spread, exact.bound - expected - spread))
+    )
 
 
 def _in(unit: str, nats: ArrayLike) -> Array:
@@ -153,7 +155,9 @@ def _floats(values: Any) -> Array:
 def _distributions(p: Any, q: Any) -> list[Array]:
     pair = [_floats(p), _floats(q)]
     if not pair[0].ndim or pair[0].shape[-1:] != pair[1].shape[-1:]:
-        raise ValueError(f"Distributions lie along the last axis, but the shapes are {pair[0].shape} and {pair[1].shape}.")
+        raise ValueError(
+            f"Distributions lie along the last axis, but the shapes are {pair[0].shape} and {pair[1].shape}."
+        )
     for each in pair:
         if not trees.is_traced(each) and not (np.all(each >= 0) and np.allclose(each.sum(-1), 1, atol=1e-3)):
             raise ValueError("Probabilities must lie between 0 and 1, and sum to 1 along the last axis.")

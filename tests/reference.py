@@ -82,7 +82,9 @@ def from_params(covariance, params):
     weights, means, packed = (np.asarray(each, float) for each in (params.weights, *params.components))
     if covariance in ("diag", "spherical"):
         packed = packed.reshape(len(means), -1, 1) * np.eye(means.shape[1])
-    return Reference(covariance, weights, means, np.broadcast_to(packed, (*means.shape, means.shape[1])))
+    return Reference(
+        covariance, weights / weights.sum(), means, np.broadcast_to(packed, (*means.shape, means.shape[1]))
+    )
 
 
 def blobs(n_rows=300, n_columns=2, n_components=3, spread=2.5, seed=0):

@@ -71,7 +71,9 @@ class EM(Algorithm):
     def update(self, model: Model, state: EMState, q: Any) -> tuple[EMState, Info]:
         q, memory, info = self.memory.absorb(model, state.memory, q, state.step)
         latest, maximizer = self.m.update(model, state.maximizer, q, safeguard=not self.noisy)
-        latest, maximizer = trees.select(self.memory.ready(state.step, memory), (latest, maximizer), (state.latest, state.maximizer))
+        latest, maximizer = trees.select(
+            self.memory.ready(state.step, memory), (latest, maximizer), (state.latest, state.maximizer)
+        )
         remaining, rate = as_floats(0), None
         if state.rate is not None:
             # A gradient step says little about the distance to the optimum. The step that EM would have taken does.

@@ -113,7 +113,9 @@ class Incremental(Memory):
     def narrow(self, request: Request, state: IncrementalState, step: Array, seed: Array) -> Request:
         return super().narrow(request, state, step % _n_blocks(state), seed)
 
-    def absorb(self, model: Model, state: IncrementalState, q: Expectation, step: Array) -> tuple[Expectation, Any, Info]:
+    def absorb(
+        self, model: Model, state: IncrementalState, q: Expectation, step: Array
+    ) -> tuple[Expectation, Any, Info]:
         n_blocks = _n_blocks(state)
         block, own = step % n_blocks, q.times(1 / n_blocks)
         revisited = own.plus(restate(model, state.revisited, q.params).times(block > 0))

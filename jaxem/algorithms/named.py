@@ -67,7 +67,9 @@ def hard_em() -> EM:
     return em(e=Hard())
 
 
-def stepwise_em(batch_size: BatchSize = "auto", step_size: float | Schedule = PowerDecay(), *, average: bool = True) -> EM:
+def stepwise_em(
+    batch_size: BatchSize = "auto", step_size: float | Schedule = PowerDecay(), *, average: bool = True
+) -> EM:
     """An M step after each shuffled minibatch, from a running average of the statistics.
 
     `batch_size` is about 16 √rows unless given. `step_size`, a number or a function of the step, is the latest minibatch's share in that average. With `average`,
@@ -169,7 +171,9 @@ def _check_combination(e: Rule | Scheduled, memory: Memory, m: Maximizer) -> Non
     if isinstance(memory, Lazy) and isinstance(e, Scheduled):
         raise ValueError("The Lazy memory freezes most of q, so its rule cannot be Sampled or change in temperature.")
     if isinstance(e, Annealing) and isinstance(m, Gradient):
-        raise ValueError("A changing temperature moves the parameters, which the Gradient M step's optimizer must do alone.")
+        raise ValueError(
+            "A changing temperature moves the parameters, which the Gradient M step's optimizer must do alone."
+        )
     if isinstance(memory, Batch) and memory.batch_size is not None and isinstance(m, ClosedForm):
         raise ValueError(
             "The ClosedForm M step on a Batch of some rows would forget all others. Use the Stepwise or Incremental "

@@ -13,7 +13,7 @@ from jaxem.core.algorithm import Focus, Focused, Info, Request, Selection
 from jaxem.core.checks import check_count, check_number
 from jaxem.core.expectation import Expectation, restate, zero_expectation
 from jaxem.core.model import Model
-from jaxem.core.numbers import as_floats, float_type
+from jaxem.core.numbers import float_type
 from jaxem.core.trees import pytree, static
 
 
@@ -49,7 +49,9 @@ class Freezing(Memory):
         frozen = trees.select(state.refresh, q.whole.plus(q.part.times(-1)), state.frozen)
         total = trees.select(state.refresh, q.whole, q.part.plus(restate(model, frozen, q.part.params)))
         # Early steps move the parameters most, so the first selections are kept for the shortest time.
-        due = jnp.where(state.refresh, step + jnp.minimum(self.refresh_every, 4 * step + 4), state.due).astype(jnp.int32)
+        due = jnp.where(state.refresh, step + jnp.minimum(self.refresh_every, 8 * step + 8), state.due).astype(
+            jnp.int32
+        )
         info = Info(total.bound, provisional=~state.refresh, visited=jnp.where(state.refresh, 1, self.visited))
         return total, FrozenState(frozen, q.selection, step + 1 >= due, due), info
 
@@ -72,7 +74,9 @@ class Sparse(Freezing):
         # A block holds the rows of a few components, and leaves most of its list to their neighbours.
         size = min(n_rows, 4096, 32 * math.ceil(n_rows * active / (8 * 32 * model.n_components)))
         shape = -(-n_rows // size), size
-        return Selection(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, float_type()), jnp.zeros((shape[0], active), jnp.int32))
+        return Selection(
+            jnp.zeros(shape, jnp.int32), jnp.zeros(shape, float_type()), jnp.zeros((shape[0], active), jnp.int32)
+        )
 
 
 @pytree

@@ -61,7 +61,9 @@ class Comparison:
         return [self._summarize(name) for name in dict.fromkeys(point.algorithm for point in self.points)]
 
     def _summarize(self, name: str) -> dict[str, Any]:
-        curves = [[p for p in self.points if (p.algorithm, p.start) == (name, start)] for start in range(len(self.optima))]
+        curves = [
+            [p for p in self.points if (p.algorithm, p.start) == (name, start)] for start in range(len(self.optima))
+        ]
         arrivals = [
             next(((p.passes, p.seconds) for p in curve if p.log_likelihood >= optimum - self.within), (math.inf,) * 2)
             for curve, optimum in zip(curves, self.optima, strict=True)
@@ -85,7 +87,8 @@ class Comparison:
         columns = list(zip(*rows, strict=False))
         widths = [max(map(len, column)) for column in columns]
         lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in zip(*columns, strict=True)
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in zip(*columns, strict=True)
         ]
         return "\n".join([f"To within {self.within:g} nats a row of batch EM's optimum (medians over starts):", *lines])
 

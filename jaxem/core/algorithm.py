@@ -46,7 +46,7 @@ class Focused(NamedTuple):
 
     part: Expectation
     whole: Expectation
-    """Zero unless the request was for a refresh."""
+    """Meaningful only if the request was for a refresh."""
     selection: Selection
 
 

@@ -34,14 +34,17 @@ def focused_pass(model: Model, request: Request, table: Table, gathered: Gathere
     params, rule, focus = request.params, request.rule, request.focus
     assert focus is not None
 
-    def refresh() -> tuple[Expectation, Selection]:
-        selection = trees.select(focus.refresh, select(model, params, table, focus.selection), focus.selection)
-        return table.expect(model, params, rule), selection
-
-    def carry_on() -> tuple[Expectation, Selection]:
-        return zero_expectation(model, params), focus.selection
-
-    whole, selection = lax.cond(any_in_batch(focus.refresh), refresh, carry_on)
+    renewed = lax.cond(
+        any_in_batch(focus.refresh),
+        lambda: select(model, params, table, focus.selection),
+        lambda: (focus.selection, jnp.asarray(False)),
+    )
+    selection, complete = trees.select(focus.refresh, renewed, (focus.selection, jnp.asarray(False)))
+    whole = lax.cond(
+        any_in_batch(focus.refresh & ~complete),
+        lambda: table.expect(model, params, rule),
+        lambda: zero_expectation(model, params),
+    )
     rows = update_if(focus.refresh | ~gathered.current, lambda _: _gather(table, selection), gathered.block)
 
     def expect(model: Model, params: Any, rows: Block) -> Expectation:
@@ -58,7 +61,7 @@ def focused_pass(model: Model, request: Request, table: Table, gathered: Gathere
         side_by_side = device.blocks_side_by_side(selection.rows.shape[1])
         statistics, bounds, weights = lax.map(among, (rows, selection.components), batch_size=side_by_side)
         part = Expectation(model.reunite(statistics, selection.components), bounds.sum(), weights.sum(), params)
-    return Focused(part, whole, selection), Gathered(rows, jnp.asarray(True))
+    return Focused(part, trees.select(complete, part, whole), selection), Gathered(rows, jnp.asarray(True))
 
 
 def _gather(table: Table, selection: Selection) -> Block:

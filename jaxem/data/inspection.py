@@ -75,7 +75,9 @@ def refuse_out_of_range(rows: Any, weights: Array | None = None, first_row: int 
         raise ValueError(f"The data is NaN at {place}, and this model does not take missing values.")
     if np.isinf(value):
         raise ValueError(f"The data is infinite at {place}.")
-    raise ValueError(f"The value {value:g} at {place} overflows {float_type()} when squared. Rescale it, or set jax_enable_x64.")
+    raise ValueError(
+        f"The value {value:g} at {place} overflows {float_type()} when squared. Rescale it, or set jax_enable_x64."
+    )
 
 
 def _survey(x: Array) -> Survey:

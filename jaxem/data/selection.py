@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxem.core import hashing
 from jaxem.core.algorithm import Selection
 from jaxem.core.model import Model
+from jaxem.core.numbers import epsilon
 from jaxem.core.ranking import Ranking
 from jaxem.data.table import Table
 from jaxem.kernels import device
@@ -15,12 +16,12 @@ from jaxem.kernels import device
 QUANTILE_ROWS = 4096
 
 
-def select(model: Model, params: Any, table: Table, like: Selection) -> Selection:
-    """A selection in the shapes of `like`."""
+def select(model: Model, params: Any, table: Table, like: Selection) -> tuple[Selection, Array]:
+    """A selection in the shapes of `like`, and whether it leaves out no more of q than rounding would."""
     ranking = model.rank(params, table)
     if like.components is None:
         margins = ranking.margin if table.weights is None else jnp.where(table.weights > 0, ranking.margin, jnp.inf)
-        return _least_certain(margins, len(like.rows))
+        return _least_certain(margins, len(like.rows)), jnp.asarray(False)
     return _by_best_component(model, params, table, ranking, like.rows.shape, like.components.shape[1])
 
 
@@ -39,22 +40,25 @@ def _least_certain(margins: Array, size: int) -> Selection:
 
 def _by_best_component(
     model: Model, params: Any, table: Table, ranking: Ranking, shape: tuple[int, ...], n_active: int
-) -> Selection:
+) -> tuple[Selection, Array]:
     """Order the rows by their best component, so that the rows of a block want the same few."""
     n_blocks, size = shape
     order = jnp.argsort(ranking.best).astype(jnp.int32)
     rows = jnp.pad(order, (0, n_blocks * size - len(order)), mode="edge").reshape(shape)
     real = (jnp.arange(rows.size) < len(order)).reshape(shape)
 
-    def choose(block: tuple[Array, Array]) -> Selection:
+    def choose(block: tuple[Array, Array]) -> tuple[Selection, Array]:
         rows, real = block
         # Votes go by responsibility, but even a distant second comes before a component that no row names.
         second = 1e-6 + jnp.exp(-ranking.margin[rows])
         votes = jnp.zeros(model.n_components).at[ranking.best[rows]].add(1).at[ranking.second[rows]].add(second)
         components = lax.top_k(votes, n_active)[1].astype(jnp.int32)
         few, few_params, log_probability = model.restrict(params, components)
-        log_shares = few.log_prob(few_params, table.take(rows, real)) + log_probability - ranking.log_prob[rows]
+        taken = table.take(rows, real)
+        log_shares = few.log_prob(few_params, taken) + log_probability - ranking.log_prob[rows]
         # Rounding must not pass for responsibility outside the list, which would then be frozen.
-        return Selection(rows, jnp.where(log_shares > -1e-3, 1, jnp.exp(log_shares)) * real, components)
+        shares = jnp.where(log_shares > -1e4 * epsilon(), 1, jnp.exp(log_shares)) * real
+        return Selection(rows, shares, components), -jnp.sum(taken.weights * log_shares)
 
-    return lax.map(choose, (rows, real), batch_size=device.blocks_side_by_side(size))
+    selection, losses = lax.map(choose, (rows, real), batch_size=device.blocks_side_by_side(size))
+    return selection, jnp.all(selection.shares == real) & (losses.sum() <= 32 * epsilon() * table.weight())

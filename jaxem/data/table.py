@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxem.core import trees
-from jaxem.core.numbers import float_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
+from jaxem.core.numbers import float_type
 from jaxem.core.rows import Block
 from jaxem.core.rules import Rule
 from jaxem.core.trees import pytree, static

@@ -27,7 +27,10 @@ class Form(NamedTuple):
 
 
 def linear_form(
-    features: Callable[[Array], Array], coefficients: Array, constant: Array | None, finish: Callable[[Array, Array], Any]
+    features: Callable[[Array], Array],
+    coefficients: Array,
+    constant: Array | None,
+    finish: Callable[[Array, Array], Any],
 ) -> Form:
     """The pass of an exponential family: one product for the log joints, and one for the sums of the features.
 
@@ -44,11 +47,15 @@ def linear_form(
         def collect(responsibilities: Array) -> tuple[Array | None, Array]:
             if wide:
                 return None, lax.optimization_barrier(contract_rows("nf,kn->fk", values, responsibilities)).T
-            return None if constant is None else responsibilities.sum(1), contract_rows("kn,nf->kf", responsibilities, values)
+            return None if constant is None else responsibilities.sum(1), contract_rows(
+                "kn,nf->kf", responsibilities, values
+            )
 
         return scores if constant is None else scores + constant[:, None], collect
 
-    return Form(read, lambda sums: finish(sums[1][:, 0] if constant is None else sums[0], sums[1]), sum(coefficients.shape))
+    return Form(
+        read, lambda sums: finish(sums[1][:, 0] if constant is None else sums[0], sums[1]), sum(coefficients.shape)
+    )
 
 
 class Family(abc.ABC):

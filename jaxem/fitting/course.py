@@ -34,7 +34,7 @@ class Course:
         """Go on until each run has stopped, or has made `passes` passes in all."""
         if self._algorithm is not self._plan.algorithm:
             self._run(jnp.minimum(passes, 1) if isinstance(passes, jax.Array) else min(passes, 1))
-            if not isinstance(passes, jax.Array) and passes <= 1 or self._driver.out_of_time:
+            if (not isinstance(passes, jax.Array) and passes <= 1) or self._driver.out_of_time:
                 return
             opened, self._algorithm = self._runs, self._plan.algorithm
             runs = self._begin(self._algorithm, opened.state.params)
@@ -43,7 +43,9 @@ class Course:
 
     def result(self, unfinished: Status) -> Result:
         problem = self._problem
-        return conclude(problem.model, self._algorithm, self._runs, problem.table, problem.glimpse, np.int32(unfinished)).result
+        return conclude(
+            problem.model, self._algorithm, self._runs, problem.table, problem.glimpse, np.int32(unfinished)
+        ).result
 
     def _begin(self, algorithm: Algorithm, params: Any) -> Run:
         problem = self._problem

@@ -68,7 +68,7 @@ class Driver:
 
     def _show(self, model: Model, before: Run, after: Run) -> None:
         if self._bar is not None:
-            latest, made, earlier = jax.device_get((after.watch.checked_objective, after.passes, before.passes))
+            latest, made, earlier = jax.device_get((after.watch.objective, after.passes, before.passes))
             self._bar.set_postfix_str(f"objective {model.reported(latest.max()):.7g}", refresh=False)
             self._bar.update(float((made - earlier).sum()))
 

@@ -100,7 +100,10 @@ def iterate(
 
     def results() -> Iterator[Result]:
         with driver:
-            course, until = Course(problem, plan(problem, algorithm, key, init, restarts, driver), key, driver, tol), every
+            course, until = (
+                Course(problem, plan(problem, algorithm, key, init, restarts, driver), key, driver, tol),
+                every,
+            )
             while every < np.inf and until < max_passes:
                 course.advance(until)
                 if course.ended:
@@ -143,7 +146,9 @@ def prepare(
     return problem, key, init
 
 
-def plan(problem: Problem, algorithm: Algorithm | None, key: Array, init: Any, restarts: int | None, driver: Driver) -> Plan:
+def plan(
+    problem: Problem, algorithm: Algorithm | None, key: Array, init: Any, restarts: int | None, driver: Driver
+) -> Plan:
     if algorithm is None:
         return default_plan(problem, key, init, restarts, driver)
     return textbook_plan(problem, algorithm, key, init, restarts)

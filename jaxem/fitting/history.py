@@ -38,4 +38,6 @@ def record(recorder: Recorder, passes: Array, objective: Array) -> Recorder:
     full = count == SIZE * stride
     thinned = jax.tree.map(lambda values: jnp.pad(values[::2], (0, SIZE // 2), constant_values=jnp.nan), history)
     history, stride = trees.select(full, (thinned, 2 * stride), (history, stride))
-    return Recorder(trees.select(jnp.arange(SIZE) * stride == count, History(passes, objective), history), count + 1, stride)
+    return Recorder(
+        trees.select(jnp.arange(SIZE) * stride == count, History(passes, objective), history), count + 1, stride
+    )

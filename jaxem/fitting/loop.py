@@ -54,10 +54,15 @@ class Limits(NamedTuple):
 
 def _begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: int) -> Run:
     zero = as_floats(0)
-    state, tally = algorithm.init(model, params, key, n_rows), Tally(jnp.int32(0), zero, zero, zero, Info(zero, zero, zero, zero))
+    state, tally = (
+        algorithm.init(model, params, key, n_rows),
+        Tally(jnp.int32(0), zero, zero, zero, Info(zero, zero, zero, zero)),
+    )
     run = Run(state, jnp.int32(Status.RUNNING), zero, tally, new_watch(), new_recorder())
     # Weakly typed numbers in a user's first state would make the loop compile twice.
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)) if jax.typeof(leaf).weak_type else leaf, run)
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)) if jax.typeof(leaf).weak_type else leaf, run
+    )
 
 
 @functools.partial(jax.jit, static_argnames="n_rows")
@@ -109,7 +114,16 @@ def for_each(function: Callable[[Any], Any], stacked: Any, model: Model, table: 
     return _ungroup(lax.map(functools.partial(_vectorized, function), _group(stacked, model, table)))
 
 
-def _proceed(model: Model, algorithm: Algorithm, table: Table, weight: Array, tol: Array, n_steps: Array, run: Run, gathered: Gathered | None) -> tuple[Run, Gathered | None, Array]:
+def _proceed(
+    model: Model,
+    algorithm: Algorithm,
+    table: Table,
+    weight: Array,
+    tol: Array,
+    n_steps: Array,
+    run: Run,
+    gathered: Gathered | None,
+) -> tuple[Run, Gathered | None, Array]:
     """Take `n_steps` steps, which end no later than the pass does."""
     n_batches = count_batches(table.n_rows, algorithm.batch_size)
 
@@ -124,11 +138,15 @@ def _proceed(model: Model, algorithm: Algorithm, table: Table, weight: Array, to
 
     start = run.state, run.tally, gathered
     state, tally, gathered = one_step(0, start) if n_batches == 1 else lax.fori_loop(0, n_steps, one_step, start)
-    info = tally.info._replace(objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0)
+    info = tally.info._replace(
+        objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0
+    )
     watch, status = judge(algorithm, run.watch, info, tol, tally.nat * weight)
     confirming = trees.select(watch.streak > 0, algorithm.confirm(state), state)
     recorder = record(run.recorder, run.passes, model.reported(info.objective))
-    moved = Run(confirming, status.astype(jnp.int32), run.passes + info.visited, trees.zeros_like(tally), watch, recorder)
+    moved = Run(
+        confirming, status.astype(jnp.int32), run.passes + info.visited, trees.zeros_like(tally), watch, recorder
+    )
     if n_batches > 1:
         moved = trees.select(tally.steps == n_batches, moved, run._replace(state=state, tally=tally))
     finite = jnp.isfinite(info.objective) & trees.all_finite(state.params)
@@ -150,5 +168,3 @@ def _group(stacked: Any, model: Model, table: Table) -> Any:
 
 def _ungroup(grouped: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[0] * leaf.shape[1], *leaf.shape[2:]), grouped)
-
-

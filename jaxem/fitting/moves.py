@@ -60,7 +60,9 @@ def _split_gains(model: Model, sample: Table, ranking: Ranking, half: Array) -> 
     doubled, labeled = model.resized(2 * model.n_components), sample.aside(2 * ranking.best + half)
     block = labeled.block()
     params = doubled.seed(labeled, block)
-    gains = jax.ops.segment_sum(block.weights * (doubled.log_prob(params, sample) - ranking.log_prob), ranking.best, model.n_components)
+    gains = jax.ops.segment_sum(
+        block.weights * (doubled.log_prob(params, sample) - ranking.log_prob), ranking.best, model.n_components
+    )
     # A half of a row or two would collapse, however much it gained.
     sizes = jax.ops.segment_sum((block.weights > 0).astype(jnp.int32), block.labels, doubled.n_components)
     return jnp.where(sizes.reshape(-1, 2).min(1) >= (1 if model.hard else 3), gains, -jnp.inf)
@@ -95,4 +97,6 @@ def _relabel(ranking: Ranking, half: Array, neighbors: Array, orders: Array, n_m
 
     _, removed, heir = lax.fori_loop(0, n_moves, move, (orders, jnp.zeros(n, bool), jnp.arange(n)))
     fallback = jnp.where(removed[ranking.second], neighbors[ranking.best], ranking.second)
-    return jnp.where(removed[ranking.best], fallback, jnp.where(half, heir[ranking.best], ranking.best)).astype(jnp.int32)
+    return jnp.where(removed[ranking.best], fallback, jnp.where(half, heir[ranking.best], ranking.best)).astype(
+        jnp.int32
+    )

@@ -68,7 +68,9 @@ def _faults(model: Model, params: Any) -> tuple[dict[str, Array], Array]:
 @jax.jit
 def _study(model: Model, table: Table) -> tuple[Problem, inspection.Report]:
     # A few rows for each parameter of a mean or a covariance.
-    sample = subsample(table, max(16384, 64 * model.n_components, 8 * model.row_cost(table.n_columns) // table.n_columns))
+    sample = subsample(
+        table, max(16384, 64 * model.n_components, 8 * model.row_cost(table.n_columns) // table.n_columns)
+    )
     glimpse = subsample(sample, max(2048, 4 * model.n_components, 2 * table.n_columns))
     report = inspection.inspect(table, glimpse, model.n_components)
     n_rows = jnp.asarray(table.n_rows if table.weights is None else jnp.sum(table.weights > 0), float_type())

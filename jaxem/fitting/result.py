@@ -64,19 +64,25 @@ def conclude(model: Model, algorithm: Algorithm, runs: Run, table: Table, glimps
     def outcome(run: Run) -> tuple[Result, Array, Array]:
         params, rule = run.state.params, algorithm.scoring_rule
         q = table.expect(model, params, Soft())
-        objective = elbo(model, params, q if isinstance(rule, Soft) or model.hard else table.expect(model, params, rule))
+        objective = elbo(
+            model, params, q if isinstance(rule, Soft) or model.hard else table.expect(model, params, rule)
+        )
         ending = jnp.where(run.status == Status.RUNNING, unfinished, run.status)
         flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, glimpse), Status.NON_FINITE)
         status = jnp.where((ending == Status.RUNNING) & (flaw < Status.NON_FINITE), ending, jnp.maximum(ending, flaw))
         converged = (ending == Status.CONVERGED) & ((flaw == Status.CONVERGED) | (flaw == Status.COLLAPSED))
         passes, history = passes_made(algorithm, run, table.n_rows), run.recorder.history
-        result = Result(params, q.bound, model.reported(objective), converged, status.astype(jnp.int32), passes, history)
+        result = Result(
+            params, q.bound, model.reported(objective), converged, status.astype(jnp.int32), passes, history
+        )
         return result, jnp.stack([jnp.maximum(status, flaw), objective]), q.weight * model.nat(q)
 
     outcomes, scores, units = for_each(outcome, runs, model, table)
     winner, objectives = best(*scores.T), scores[:, 1]
     result = trees.take(outcomes, winner)._replace(restarts=outcomes)
-    return Verdict(result, winner, divide(objectives[winner] - objectives, units[winner]), objectives[winner], units[winner])
+    return Verdict(
+        result, winner, divide(objectives[winner] - objectives, units[winner]), objectives[winner], units[winner]
+    )
 
 
 def best(status: Array, objective: Array) -> Array:

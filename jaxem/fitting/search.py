@@ -75,7 +75,16 @@ def _open(verdict: Verdict, key: Array, trust_agreement: Array) -> Search:
     going = ~(trust_agreement & agreed) & (result.status_code < Status.NON_FINITE)
     seed, zero = jax.random.bits(key, dtype=jnp.uint32), jnp.int32(0)
     return Search(
-        result.restarts.params, verdict.winner, result.params, result.status_code, verdict.objective, seed, zero, zero, going, jnp.asarray(False)
+        result.restarts.params,
+        verdict.winner,
+        result.params,
+        result.status_code,
+        verdict.objective,
+        seed,
+        zero,
+        zero,
+        going,
+        jnp.asarray(False),
     )
 
 
@@ -88,7 +97,9 @@ def _review(state: Search, verdict: Verdict, patience: Array, noise: Array) -> S
         return best(statuses, jnp.stack([state.objective + by, verdict.objective])) == 1
 
     leading, status, objective = trees.select(
-        wins(0.0), (challenger.params, challenger.status_code, verdict.objective), (state.leading, state.status, state.objective)
+        wins(0.0),
+        (challenger.params, challenger.status_code, verdict.objective),
+        (state.leading, state.status, state.objective),
     )
     rounds, failures = state.rounds + 1, jnp.where(wins(PROGRESS * verdict.unit), 0, state.failures + 1)
     params, seed = trees.put(state.params, state.leader, leading), hashing.scramble(state.seed, rounds)

@@ -9,11 +9,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxem.core import trees
-from jaxem.core.checks import check_shape
-from jaxem.core.numbers import float_type
 from jaxem.core.algorithm import Algorithm, Info
+from jaxem.core.checks import check_shape
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
+from jaxem.core.numbers import float_type
 from jaxem.core.rules import Given, Rule, Soft
 from jaxem.data.focus import nothing_gathered
 from jaxem.data.intake import as_table
@@ -43,12 +43,14 @@ def expectation(model: Model, data: Any, responsibilities: Any, *, weights: Any 
     """The expectation under a q of your own: `responsibilities` has shape (rows, components), and its rows sum to 1.
 
     >>> model, _, x = example
-    >>> q = jaxem.expectation(model, x, jax.nn.one_hot(x[:, 0] > 2, 2))
+    >>> q = jaxem.expectation(model, x, [[1, 0]] * 100 + [[0, 1]] * 100)
     >>> jaxem.m_step(model, q).components.mean.round().tolist()
     [[0.0, 0.0], [4.0, 4.0]]
     """
     table, given = as_table(data, weights), jnp.asarray(responsibilities, float_type())
-    check_shape("responsibilities", given, (table.n_rows, model.n_components), "the data's rows and the model's components")
+    check_shape(
+        "responsibilities", given, (table.n_rows, model.n_components), "the data's rows and the model's components"
+    )
     if not trees.is_traced(given):
         values = np.asarray(given)
         bad = ~((values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 1e-3))

@@ -13,16 +13,18 @@ from jaxem.core.status import Status
 
 
 class Watch(NamedTuple):
+    count: Array
+    objective: Array
+    checked_count: Array
+    checked_objective: Array
     streak: Array
     """Checks passed in a row."""
     peak: Array
-    count: Array
-    checked_count: Array
-    checked_objective: Array
 
 
 def new_watch() -> Watch:
-    return Watch(jnp.int32(0), as_floats(-jnp.inf), jnp.int32(0), jnp.int32(0), as_floats(-jnp.inf))
+    zero, lowest = jnp.int32(0), as_floats(-jnp.inf)
+    return Watch(zero, as_floats(0), zero, lowest, zero, lowest)
 
 
 @jax.jit
@@ -31,22 +33,23 @@ def default_tolerance(algorithm: Algorithm, n_rows: Array) -> Array:
     return jnp.clip(1e-11 * n_rows, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
 
 
-def judge(
-    algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array
-) -> tuple[Watch, Array]:
+def judge(algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array) -> tuple[Watch, Array]:
     """The next watch and the run's status. `unit` is the objective's worth of one nat in every row."""
-    objective, remaining = info.objective, info.remaining
+    count = watch.count + 1
+    # A noisy objective is averaged over the passes since the last check.
+    mean = trees.blend(watch.objective, info.objective, 1 / as_floats(count - watch.checked_count))
+    objective = mean if algorithm.noisy else info.objective
     allowed, rounding = tol * unit, 4 * epsilon() * (jnp.abs(objective) + unit)
     change = objective - watch.checked_objective
-    count = watch.count + 1
     if algorithm.estimates_remaining:
         due, level = jnp.asarray(True), change >= -(allowed + 64 * rounding)
     else:
         # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
         due, level = 2 * count >= 3 * watch.checked_count, jnp.abs(change) <= allowed + rounding
-    streak = jnp.where(level & (remaining <= allowed) & (tol > 0), watch.streak + 1, 0)
-    peak = jnp.where(jnp.isfinite(remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
-    watch = trees.select(due, Watch(streak, peak, count, count, objective), watch._replace(peak=peak, count=count))
+    streak = jnp.where(level & (info.remaining <= allowed) & (tol > 0), watch.streak + 1, 0)
+    peak = jnp.where(jnp.isfinite(info.remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
+    watch = watch._replace(count=count, objective=objective)
+    watch = trees.select(due, Watch(count, objective, count, objective, streak, peak), watch)
     fell = objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding)
     running = (watch.streak < 2) | info.provisional
     return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

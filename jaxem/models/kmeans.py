@@ -130,7 +130,9 @@ class KMeans(Model):
         check_type("The parameters", params, KMeansParams, "KMeansParams(centers)")
         centers = jnp.asarray(params.centers, float_type())
         n_columns = n_columns or centers.shape[-1]
-        check_shape("centers", centers, (self.n_clusters, n_columns), f"{self.n_clusters} clusters in {n_columns} columns")
+        check_shape(
+            "centers", centers, (self.n_clusters, n_columns), f"{self.n_clusters} clusters in {n_columns} columns"
+        )
         return KMeansParams(centers)
 
     def faults(self, params: KMeansParams) -> dict[str, Array]:

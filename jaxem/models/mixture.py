@@ -161,6 +161,7 @@ class Mixture(Model):
 
     def _scored(self, params: MixtureParams, rows: Rows, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
         """Apply `answer` to each block's log joints, and gather the answers with `rows.sum` or `rows.map`."""
+
         def sweep(form: Form) -> Any:
             return over(lambda block: answer(_given_labels(form.read(block.x)[0], block), block), form.width)
 

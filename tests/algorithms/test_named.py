@@ -106,16 +106,20 @@ def test_incremental_em_is_the_table_of_neal_and_hinton(x64):
 
 
 def test_incremental_em_does_not_drift_in_float32(optimum):
-    result = jaxem.fit(MODEL, X, algorithm=ALGORITHMS["incremental"][0], init=START.params, restarts=2, tol=0, max_passes=2000)
+    result = jaxem.fit(
+        MODEL, X, algorithm=ALGORITHMS["incremental"][0], init=START.params, restarts=2, tol=0, max_passes=2000
+    )
     assert from_params("full", result.params).log_prob(X).mean() > optimum - 1e-8
 
 
-@pytest.mark.parametrize("algorithm", [jaxem.hard_em(), jaxem.annealed_em(1.3), jaxem.squarem(jaxem.em(jaxem.Tempered(1.3)))])
+@pytest.mark.parametrize(
+    "algorithm", [jaxem.hard_em(), jaxem.annealed_em(1.05), jaxem.squarem(jaxem.em(jaxem.Tempered(1.05)))]
+)
 def test_other_objectives_rise_and_are_reported(algorithm):
     result = jaxem.fit(MODEL, X, algorithm=algorithm, init=START.params)
     joints = from_params("full", result.params).log_joints(X)
     hard = isinstance(algorithm.scoring_rule, jaxem.Hard)
-    expected = joints.max(1) if hard else 1.3 * np.logaddexp.reduce(joints / 1.3, 1)
+    expected = joints.max(1) if hard else 1.05 * np.logaddexp.reduce(joints / 1.05, 1)
     assert result.converged
     assert np.diff(objectives(result)).min() > -1e-3
     np.testing.assert_allclose([result.objective, objectives(result)[-1]], expected.sum(), rtol=1e-6)

@@ -26,7 +26,9 @@ def test_curves_are_exact_and_the_summary_reads_them():
     train, held_out = x[::2], x[1::2]
     reference = start = rough_start("diag", x, labels)
     algorithms = {"stepwise": jaxem.stepwise_em(64), "frozen": Frozen(), "default": None}
-    race = jaxem.compare(start.model, train, algorithms, init=start.params, restarts=2, held_out=held_out, max_passes=40)
+    race = jaxem.compare(
+        start.model, train, algorithms, init=start.params, restarts=2, held_out=held_out, max_passes=40
+    )
     points = pd.DataFrame(race.records())
 
     expected = []

@@ -79,7 +79,7 @@ def test_a_collapsed_restart_is_reported_and_loses():
     assert result.status == Status.COLLAPSED or np.min(result.params.components.covariance) > 1e-4
     assert np.isfinite(result.log_likelihood)
 
-    x = np.r_[np.ones(4), NOISE[:27, 0] + 4 * (np.arange(27) % 2)]
+    x = np.r_[np.full(4, 8.0), NOISE[:27, 0] + 4 * (np.arange(27) % 2)]
     result = jaxem.fit(mixture("full", 2), x, algorithm=BATCH, init="rows", restarts=64)
     collapsed = np.asarray(result.restarts.status == Status.COLLAPSED)
     assert result.restarts.log_likelihood[collapsed].max() > result.log_likelihood
@@ -108,7 +108,9 @@ def test_a_component_without_rows():
     result, labels = fit_and_label("full", NOISE, algorithm=BATCH, init=start.params)
     assert np.asarray(result.params.weights).tolist() == [1, 0]
     assert not labels.any()
-    np.testing.assert_allclose(result.log_likelihood, maximize("full", NOISE, np.ones((1000, 1))).log_prob(NOISE).sum(), rtol=1e-6)
+    np.testing.assert_allclose(
+        result.log_likelihood, maximize("full", NOISE, np.ones((1000, 1))).log_prob(NOISE).sum(), rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("covariance", ["full", "tied"])

@@ -141,14 +141,14 @@ class Gaussian(Family):
         units = measure_units(self._type, sample, survey)
         if isinstance(self._type, Spherical):  # One variance serves all columns, so they share one unit.
             varies = ~units.redundant | units.redundant.all()
-            unit, floor = (jnp.full_like(each, jnp.where(varies, each, 0).max()) for each in units[:2])
-            units = Units(unit, floor, units.redundant)
+            unit, floor = (jnp.full_like(each, jnp.where(varies, each, 0).max()) for each in (units.unit, units.floor))
+            units = units._replace(unit=unit, floor=floor)
         return dataclasses.replace(self, units=units)
 
     def embed(self, x: Array) -> Array:
         if self.units is None:
             return x
-        return jnp.where(self.units.redundant[None], 0, (x - x[:1]) / self.units.unit[None])
+        return jnp.where(self.units.redundant[None], 0, (x - self.units.origin[None]) / self.units.unit[None])
 
     def rough(self, block: Block, n_components: int) -> GaussianParams:
         assert block.labels is not None

@@ -25,7 +25,9 @@ def log_peak(covariance: Covariance, mean: Array, scale: Array) -> Array:
     return -log_scales.sum(1) - mean.shape[1] * float(np.log(2 * np.pi)) / 2
 
 
-def with_form(covariance: Covariance, mean: Array, scale: Array, log_weights: Array, load: float, use: Callable[[Form], T]) -> T:
+def with_form(
+    covariance: Covariance, mean: Array, scale: Array, log_weights: Array, load: float, use: Callable[[Form], T]
+) -> T:
     """Expand the square for the components where that is accurate, and center the others."""
     whitener = covariance.invert(scale)
     components = mean, whitener, log_weights + log_peak(covariance, mean, scale)

@@ -13,6 +13,8 @@ from jaxem.families.gaussian.covariance import Covariance
 class Units(NamedTuple):
     """One value per column."""
 
+    origin: Array
+    """A row that is no outlier."""
     unit: Array
     """The typical gap between two rows."""
     floor: Array
@@ -25,30 +27,31 @@ def measure_units(covariance: Covariance, sample: Block, survey: Survey) -> Unit
     x, weights = sample.x, sample.weights[:, None] / sample.weights.sum()
     magnitude = jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
     fallback = jnp.where(survey.high > survey.low, survey.high - survey.low, jnp.where(magnitude > 0, magnitude, 1))
-    unit = _typical_gap(sample, fallback)
+    origin, unit = _typical_row_and_gap(sample, fallback)
 
     # Subtracting a row first leaves a constant column exactly 0. Far rows are drawn in, which keeps linear relations.
-    offsets = (x - x[:1]) / unit[None]
+    offsets = (x - origin[None]) / unit[None]
     pull = jnp.sqrt(weights) / jnp.maximum(1, jnp.abs(offsets).max(1, keepdims=True))
     residuals = offsets * pull
     left = covariance.unexplained(residuals)
-    rounding = epsilon() * jnp.linalg.norm((jnp.abs(x) + jnp.abs(x[:1])) / unit[None] * pull, axis=0)
+    rounding = epsilon() * jnp.linalg.norm((jnp.abs(x) + jnp.abs(origin[None])) / unit[None] * pull, axis=0)
     explained = (left <= 16 * rounding) & (left < 1e-2 * jnp.linalg.norm(residuals, axis=0))
     redundant = explained | (survey.high == survey.low)
 
     # A redundant column holds only rounding error, so its floor is far above that, and the same for all components.
     wide = 8 * epsilon() ** 0.5 * unit + 64 * epsilon() * magnitude
-    return Units(unit, jnp.where(redundant, wide, 64 * epsilon() * unit), redundant)
+    return Units(origin, unit, jnp.where(redundant, wide, 64 * epsilon() * unit), redundant)
 
 
-def _typical_gap(sample: Block, fallback: Array) -> Array:
-    """The geometric mean of the nonzero gaps between all rows and a few of them."""
-    n_real = jnp.sum(sample.weights > 0)
+def _typical_row_and_gap(sample: Block, fallback: Array) -> tuple[Array, Array]:
+    """Of a few rows, the one nearest to all others, and the geometric mean of its nonzero gaps to them."""
+    rows = sample.x[jnp.sum(sample.weights > 0) * jnp.arange(8) // 8]
 
-    def sums(eighth: Array) -> tuple[Array, Array]:
-        gaps = jnp.abs(sample.x - sample.x[n_real * eighth // 8][None]) / fallback[None]
+    def mean_log_gap(row: Array) -> Array:
+        gaps = jnp.abs(sample.x - row[None]) / fallback[None]
         weights = jnp.where(gaps > 0, sample.weights[:, None], 0)
-        return (weights * jnp.log(jnp.where(gaps > 0, gaps, 1))).sum(0), weights.sum(0)
+        return divide((weights * jnp.log(jnp.where(gaps > 0, gaps, 1))).sum(0), weights.sum(0))
 
-    logs, weights = lax.map(sums, jnp.arange(8))
-    return fallback * jnp.exp(divide(logs.sum(0), weights.sum(0)))
+    logs = lax.map(mean_log_gap, rows)
+    nearest = logs.sum(1).argmin()
+    return rows[nearest], fallback * jnp.exp(logs[nearest])
