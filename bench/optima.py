@@ -1,6 +1,7 @@
 """How often the default fit finds the best optimum on Fränti's clustering sets."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from bench.race import describe, timed, worker
 
 N_SEEDS = 20
 SETS = ("s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance", "birch1", "birch2")
-MODELS = ("KMeans", "tied", "full", "diag", "spherical")
+MODELS = ("full", "tied", "diag", "spherical", "KMeans")
 
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -47,12 +48,16 @@ def successes(kind: str, x: np.ndarray, labels: np.ndarray, n_seeds: int) -> int
 
 
 def optima(folder: Path) -> str:
-    sets, rows = [load(name) for name in SETS], []
-    for kind in MODELS:
+    sets = [load(name) for name in SETS]
+
+    def row(kind: str) -> list[object]:
         with worker() as call:
-            rows.append([kind, *(call(successes, kind, *each, N_SEEDS, timeout=600) for each in sets)])
-        print(*rows[-1], flush=True)
-    return report.table(["model", *SETS], rows)
+            counts = [kind, *(call(successes, kind, *each, N_SEEDS, timeout=600) for each in sets)]
+        print(*counts, flush=True)
+        return counts
+
+    with ThreadPoolExecutor(2) as threads:  # Nothing here is timed.
+        return report.table(["model", *SETS], list(threads.map(row, MODELS)))
 
 
 def birch(folder: Path) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import multiprocessing
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,8 +14,10 @@ Contender = Callable[[Any], Callable[[int], Any]]
 ROUNDS = 5
 SHORT = 2
 TIMEOUT_SECONDS = 120
-PATIENCE_SECONDS = 8
-"""A contender sits out the remaining rounds once it has been timed for this long."""
+HOPELESS_SECONDS = 20
+"""A contender whose first fit takes this long is timed by that fit alone."""
+PATIENCE_SECONDS = 4
+"""A contender sits out the remaining rounds once it has had two, and has been timed for this long."""
 
 _iterate: Callable[[int], Any]
 
@@ -30,14 +31,20 @@ class Outcome:
     fitted: Any = None
     agrees: bool = True
     """Whether that fit scores as jaxem's does."""
-    samples: list[float] = dataclasses.field(default_factory=list)
+    short: list[float] = dataclasses.field(default_factory=list)
+    long: list[float] = dataclasses.field(default_factory=list)
     extra: int = 0
-    spent: float = 0.0
+    """The iterations by which a long fit exceeds a short one."""
 
     @property
     def seconds(self) -> float:
-        """Per iteration: the median difference between a long and a short fit."""
-        return statistics.median(self.samples)
+        """Per iteration. The best times are used, since fresh memory can make any one fit several times slower."""
+        return (min(self.long) - min(self.short)) / self.extra if self.long else self.cold_seconds / SHORT
+
+    @property
+    def done(self) -> bool:
+        measured = len(self.long) >= 2 and sum(self.short + self.long) > PATIENCE_SECONDS
+        return bool(self.problem) or measured or self.cold_seconds > HOPELESS_SECONDS
 
 
 def race(task: Any, contenders: dict[str, Contender]) -> dict[str, Outcome]:
@@ -46,7 +53,7 @@ def race(task: Any, contenders: dict[str, Contender]) -> dict[str, Outcome]:
         workers = {name: stack.enter_context(worker()) for name in contenders}
         for turn in range(ROUNDS + 1):
             for name, outcome in outcomes.items():
-                if outcome.problem or outcome.spent > PATIENCE_SECONDS:
+                if outcome.done:
                     continue
                 try:
                     if turn == 0:
@@ -77,17 +84,9 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 
 def _take_turn(call: Callable[..., Any], outcome: Outcome) -> None:
-    if outcome.cold_seconds > 2 * PATIENCE_SECONDS:  # So slow that its start-up does not matter.
-        outcome.samples, outcome.spent = [outcome.cold_seconds / SHORT], outcome.cold_seconds
-        return
-    short = call(_time, SHORT)
-    if not outcome.extra:
-        outcome.extra = max(2, min(30, round(2 / short)))
-        if outcome.cold_seconds > 1.2 * short:  # A library that compiles may do so for each number of iterations.
-            call(_time, SHORT + outcome.extra)
-    long = call(_time, SHORT + outcome.extra)
-    outcome.samples.append((long - short) / outcome.extra)
-    outcome.spent += short + long
+    outcome.short.append(call(_time, SHORT))
+    outcome.extra = outcome.extra or max(3, min(30, round(2 / outcome.short[0])))
+    outcome.long.append(call(_time, SHORT + outcome.extra))
 
 
 def _enter(contender: Contender, task: Any) -> tuple[float, Any]:

@@ -138,7 +138,7 @@ def _lazy() -> list[Row]:
     shape = "full", 500_000, 16, 32
     task = gaussians(*shape)
     # Well separated, but for one pair of components, which is what keeps EM going.
-    model, _, start = in_jaxem(task)
+    model = in_jaxem(task)[0]
     means = task.truth.means.copy()
     means[1] = means[0] + 0.5
     truth = jaxem.MixtureParams(task.truth.weights, jaxem.GaussianParams(means, 2 * np.eye(16)[None].repeat(32, 0)))

@@ -19,12 +19,16 @@ from jaxem.algorithms.named import (
 from jaxem.algorithms.schedules import Cooling, Growth, PowerDecay
 from jaxem.algorithms.sparse import Lazy, Sparse
 from jaxem.analysis.comparison import Comparison, compare
+from jaxem.analysis.criteria import aic, bic, icl, n_parameters
+from jaxem.analysis.implicit import fixed_point
 from jaxem.core.algorithm import Algorithm, Info, Minibatch, Request
 from jaxem.core.expectation import Expectation, elbo, merge, restate
 from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
+from jaxem.families.discrete import Bernoulli, BernoulliParams, Categorical, CategoricalParams
 from jaxem.families.gaussian import Gaussian, GaussianParams
+from jaxem.families.poisson import Poisson, PoissonParams
 from jaxem.fitting.fit import fit, init_params, iterate
 from jaxem.fitting.inference import log_prob, posterior, predict, sample
 from jaxem.fitting.result import Result
@@ -35,6 +39,10 @@ from jaxem.models.mixture import Mixture, MixtureParams
 __all__ = [
     "Algorithm",
     "Batch",
+    "Bernoulli",
+    "BernoulliParams",
+    "Categorical",
+    "CategoricalParams",
     "ClosedForm",
     "Comparison",
     "Cooling",
@@ -52,6 +60,8 @@ __all__ = [
     "Minibatch",
     "Mixture",
     "MixtureParams",
+    "Poisson",
+    "PoissonParams",
     "PowerDecay",
     "Request",
     "Result",
@@ -62,16 +72,20 @@ __all__ = [
     "Status",
     "Stepwise",
     "Tempered",
+    "aic",
     "annealed_em",
     "batch_em",
+    "bic",
     "compare",
     "e_step",
     "elbo",
     "em",
     "expectation",
     "fit",
+    "fixed_point",
     "generalized_em",
     "hard_em",
+    "icl",
     "incremental_em",
     "information",
     "init_params",
@@ -81,6 +95,7 @@ __all__ = [
     "m_step",
     "merge",
     "monte_carlo_em",
+    "n_parameters",
     "posterior",
     "predict",
     "pytree",

@@ -84,7 +84,7 @@ class EM(Algorithm):
             latest = self.e.disturb(model, latest, state.step, _key(state))
         # Polynomial-decay averaging (Shamir and Zhang, 2013) forgets the early steps without being told how many.
         params = trees.blend(state.params, latest, 8 / as_floats(state.step + 8)) if self.average else latest
-        info = info._replace(objective=elbo(model, q.params, q), remaining=remaining)
+        info = info._replace(objective=elbo(model, q.params, q._replace(bound=info.objective)), remaining=remaining)
         return EMState(params, latest, state.step + 1, state.seed, memory, maximizer, rate), info
 
     def confirm(self, state: EMState) -> EMState:

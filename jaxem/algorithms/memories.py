@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxem.algorithms.schedules import PowerDecay, Schedule
+from jaxem.algorithms.schedules import PowerDecay
 from jaxem.core import trees
 from jaxem.core.algorithm import BatchSize, Info, Minibatch, Request, count_batches
 from jaxem.core.checks import check_count
@@ -38,7 +38,7 @@ class Memory(abc.ABC):
 
     @abc.abstractmethod
     def absorb(self, model: Model, state: Any, q: Any, step: Array) -> tuple[Expectation, Any, Info]:
-        """The expectation for the M step, the next state, and how much of the work this step did."""
+        """The expectation for the M step, the next state, and the bound that this step saw."""
 
     def ready(self, step: Array, state: Any) -> Array | bool:
         """Whether that expectation is fit for an M step."""
@@ -68,7 +68,7 @@ class Stepwise(Memory):
     """Keeps a running average, in which the latest minibatch has the share `step_size(step)`."""
 
     batch_size: BatchSize = static(default="auto")
-    step_size: Schedule = PowerDecay()
+    step_size: Any = PowerDecay()
 
     @property
     def noisy(self) -> bool:
@@ -128,7 +128,9 @@ class Incremental(Memory):
             return trees.select(block == n_blocks - 1, sums, table)
 
         table = update_if(block == n_blocks - 1, sum_from_the_end, table)
-        return trees.select(self.ready(step, state), total, q), IncrementalState(revisited, table), Info(q.bound)
+        # Until the table is full there is no total, but the blocks' own bounds average to the likelihood of the start.
+        info = Info(jnp.where(step < n_blocks, q.bound, total.bound))
+        return trees.select(self.ready(step, state), total, q), IncrementalState(revisited, table), info
 
     def ready(self, step: Array, state: IncrementalState) -> Array:
         return step >= _n_blocks(state) - 1

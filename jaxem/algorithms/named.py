@@ -72,8 +72,9 @@ def stepwise_em(
 ) -> EM:
     """An M step after each shuffled minibatch, from a running average of the statistics.
 
-    `batch_size` is about 16 √rows unless given. `step_size`, a number or a function of the step, is the latest minibatch's share in that average. With `average`,
-    the result is a running average of the parameters too (Cappé and Moulines, 2009; Liang and Klein, 2009).
+    `batch_size` is about 16 √rows unless given. `step_size`, a number or a function of the step, is the latest
+    minibatch's share in that average. With `average`, the result is a running average of the parameters too (Cappé and
+    Moulines, 2009; Liang and Klein, 2009).
 
     >>> algorithm = jaxem.stepwise_em(batch_size=256, step_size=jaxem.PowerDecay(exponent=0.6))
     """
@@ -111,7 +112,7 @@ def lazy_em(active: float = 0.125, refresh_every: int = 32) -> EM:
 
 
 def monte_carlo_em(draws: int | Schedule = Growth()) -> EM:
-    """Replaces each row's posterior by `draws` draws from it, a number or a function of the step (Wei and Tanner, 1990).
+    """Replaces each row's posterior by draws from it (Wei and Tanner, 1990). `draws` may be a function of the step.
 
     >>> algorithm = jaxem.monte_carlo_em(draws=jaxem.Growth(start=5, rate=2))
     """

@@ -130,7 +130,7 @@ def compare(
     if tol is not None:
         check_number("tol", tol, lambda nats: nats >= 0, "at least 0")
     named = _by_name(algorithms)
-    problem, key, init = prepare(model, data, key, init, weights, restarts)
+    problem, key, init = prepare(model, data, key, init, weights, None, restarts)
     stacked = plan(problem, batch_em(), key, init, restarts, Driver()).starts
     starts = [(trees.take(stacked, number), jax.random.fold_in(key, number)) for number in range(restarts)]
     weight, points = float(problem.table.weight()), []

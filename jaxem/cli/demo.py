@@ -38,6 +38,6 @@ def demo() -> str:
     lines += [
         f"\n{right} of the {len(customers)} are back in their true segment, and {np.sum(sureness > 0.95)} assignments "
         "are over 95% sure.",
-        f"The least sure ({sureness.min():.0%}) is a customer who spends ${spending:.0f} and comes {visits:.1f} times a month.",
+        f"The least sure ({sureness.min():.0%}) spends ${spending:.0f} and comes {visits:.1f} times a month.",
     ]
     return "\n".join(lines)

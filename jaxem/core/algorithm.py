@@ -69,7 +69,7 @@ class Info(NamedTuple):
     """The objective as the step's pass saw it, before the update, in nats over all rows."""
     remaining: ArrayLike = 0.0
     """The gain that the algorithm still expects, in the same units. A run does not converge while it exceeds `tol`."""
-    provisional: ArrayLike = False
+    provisional: Any = False
     """Whether the step skipped part of the work. A run that seems done after one is asked to `confirm`."""
     visited: ArrayLike = 1.0
     """The share of its rows that the step visited."""

@@ -28,10 +28,18 @@ def check_number(name: str, value: Any, holds: Callable[[Any], Any], requirement
         raise ValueError(f"{name} must be {requirement}, not {value!r}.")
 
 
-def check_type(name: str, value: Any, kind: type, example: str) -> None:
+def check_type(name: str, value: Any, kind: Any, example: str) -> None:
     if not isinstance(value, kind):
         found = f"the class or function {value.__name__} itself" if hasattr(value, "__name__") else type(value).__name__
         raise TypeError(f"{name} must be {example}, not {found}.")
+
+
+def check_columns(values: Any, ndim: int, n_columns: int | None) -> int:
+    """The columns that parameters of shape (components, columns, ...) are for, which must be the data's."""
+    fitted = values.shape[1] if values.ndim == ndim else n_columns or 1
+    if n_columns not in (None, fitted):
+        raise ValueError(f"The data has {n_columns} columns, but the parameters are for {fitted}.")
+    return fitted
 
 
 def check_shape(name: str, value: Any, shape: tuple[int, ...], meaning: str) -> None:

@@ -11,6 +11,7 @@ from jaxem.core.ranking import Ranking
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Rule
 from jaxem.core.status import Status
+from jaxem.core.support import Support
 
 
 class Model(abc.ABC):
@@ -96,6 +97,12 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def row_cost(self, n_columns: int) -> int:
         """About how many statistics one row adds to: the measure of a model's size and of a pass's work."""
+
+    def support(self) -> Support:
+        return Support()
+
+    def n_parameters(self, params: Any) -> int:
+        raise TypeError(f"{type(self).__name__} has no likelihood for an information criterion to penalize.")
 
     def adapt(self, sample: Block, survey: Survey) -> Self:
         """This model, with whatever it takes from the data as a whole, such as the units of the columns."""

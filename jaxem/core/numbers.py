@@ -18,6 +18,11 @@ def epsilon() -> float:
     return float(np.finfo(float_type()).eps)
 
 
+def largest_value() -> float:
+    """Beyond this, sums of squares could overflow."""
+    return float(np.finfo(float_type()).max) ** 0.4
+
+
 def as_floats(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float_type()), tree)
 

@@ -15,7 +15,7 @@ class Block(NamedTuple):
     """(rows, columns), in the working precision."""
     weights: Array
     """(rows,). Padding has weight 0, and the values of a real row."""
-    index: Array
+    numbers: Array
     """(rows,): the number of each row in the whole data."""
     labels: Array | None = None
     """(rows,): the component of each row, or -1 where it is unknown."""
@@ -36,7 +36,7 @@ class Rows(Protocol):
 
 
 class Survey(NamedTuple):
-    """The range of each column over all rows of positive weight."""
+    """The range of the observed values in each column, over all rows of positive weight."""
 
     low: Array
     high: Array

@@ -59,7 +59,7 @@ class Sampled(Rule):
             raise ValueError("The Sampled rule needs a key.")
         posterior, bounds = softmax(scores)
         upper = jnp.cumsum(lax.stop_gradient(posterior), axis=0)
-        seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), block.index)
+        seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), block.numbers)
 
         def tally(draw: Array, reached: Array) -> Array:
             return reached + ((hashing.uniform(seeds, draw) * upper[-1])[None] <= upper)
@@ -77,8 +77,16 @@ class Given(Rule):
     responsibilities: Array
 
     def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
-        q = self.responsibilities[block.index].T
+        q = self.responsibilities[block.numbers].T
         return q, numbers.weighted(q, scores - numbers.log(q)).sum(0)
+
+
+def given_labels(scores: Array, block: Block) -> Array:
+    """Rule out every other component for the rows that have a label."""
+    if block.labels is None:
+        return scores
+    possible = (block.labels[None] < 0) | (block.labels[None] == jnp.arange(len(scores))[:, None])
+    return jnp.where(possible, scores, -jnp.inf)
 
 
 def softmax(scores: Array) -> tuple[Array, Array]:

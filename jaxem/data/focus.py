@@ -48,7 +48,7 @@ def focused_pass(model: Model, request: Request, table: Table, gathered: Gathere
     rows = update_if(focus.refresh | ~gathered.current, lambda _: _gather(table, selection), gathered.block)
 
     def expect(model: Model, params: Any, rows: Block) -> Expectation:
-        return Table(rows.x, rows.weights, rows.labels, rows.index).expect(model, params, rule)
+        return Table(rows.x, rows.weights, rows.labels, rows.numbers).expect(model, params, rule)
 
     def among(block: tuple[Block, Array]) -> tuple[Any, Array, Array]:
         few, their_params, log_probability = model.restrict(params, block[1])

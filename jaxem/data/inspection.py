@@ -8,76 +8,96 @@ import numpy as np
 from jax import Array, lax
 
 from jaxem.core.hashing import scramble
-from jaxem.core.numbers import epsilon, float_type
+from jaxem.core.model import Model
+from jaxem.core.numbers import epsilon, float_type, largest_value
 from jaxem.core.rows import Block, Survey
+from jaxem.core.support import Support
+from jaxem.core.trees import is_traced
 from jaxem.data.table import Table
 
 
+class Validity(NamedTuple):
+    """Whether each part of a table is valid."""
+
+    values: Array
+    weights: Array
+    labels: Array
+
+
 class Report(NamedTuple):
+    validity: Validity
     survey: Survey
-    in_range: Array
-    weights_valid: Array
     n_distinct: Array
-    """Exact if it is less than the number that was asked for."""
-
-    def valid(self, n_needed: int) -> Array:
-        return self.in_range & self.weights_valid & (self.n_distinct >= n_needed)
+    """Exact if it is less than the model needs."""
+    fit_for_fitting: Array
 
 
-def inspect(table: Table, sample: Table, n_needed: int) -> Report:
-    x = table.x if table.weights is None else jnp.where(table.weights[:, None] > 0, table.x, table.filler[None])
+@jax.jit
+def validate(model: Model, table: Table) -> Validity:
+    def count(block: Block) -> Array:
+        return jnp.sum(~model.support().admits(block.x), dtype=float_type())
+
+    weight, weights, labels = table.weight(), table.weights, table.labels
+    return Validity(
+        table.sum(count, table.n_columns) == 0,
+        (weight > 0) & jnp.isfinite(weight) & (weights is None or (weights >= 0).all()),
+        jnp.asarray(labels is None or ((labels >= -1) & (labels < model.n_components)).all()),
+    )
+
+
+def refuse_invalid(validity: Validity, model: Model, rows: Any, table: Table, first_row: int = 0) -> None:
+    """Raise an error that says where the fault is, unless under `jit`. `rows` is `table.x` as the user gave it."""
+    if is_traced(validity):
+        return
+    if not validity.weights:
+        _refuse_weights(np.asarray(table.weights))
+    if not validity.values:
+        _refuse_values(model.support(), rows, table, first_row)
+
+
+def inspect(model: Model, table: Table, sample: Table) -> Report:
+    """All that must be known of the data before `model` is fitted to it."""
+    n_needed = model.n_components if model.support().continuous else 1
+    x = table.x if table.filler is None else table.block().x
     n_distinct = _count_distinct(sample)
     if sample.n_rows < table.n_rows:
         n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(table), lambda: n_distinct)
-    survey = _survey(x)
-    weight = table.weight()
-    weights_valid = (weight > 0) & jnp.isfinite(weight) & (table.weights is None or (table.weights >= 0).all())
-    return Report(survey, (jnp.abs(jnp.stack(survey)) <= largest_value()).all(), weights_valid, n_distinct)
+    validity, survey = validate(model, table), _survey(x)
+    valid = jnp.stack(validity).all() & (n_distinct >= n_needed) & (survey.low <= survey.high).all()
+    return Report(validity, survey, n_distinct, valid)
 
 
-def explain(report: Report, rows: Any, table: Table, n_needed: int) -> None:
-    """Raise an error for the first thing that `report` found. `rows` is the table's `x` as the user gave it."""
+def explain(report: Report, model: Model, rows: Any, table: Table) -> None:
+    """Raise an error for the first thing that `report` found."""
     report = jax.device_get(report)
-    if not report.weights_valid:
-        _refuse_weights(np.asarray(table.weights))
-    if not report.in_range:
-        refuse_out_of_range(rows, table.weights)
-    _check_resolution(report.survey, rows, table.weights)
-    if report.n_distinct < n_needed:
+    unobserved = report.survey.low > report.survey.high
+    if report.validity.weights and unobserved.any():
+        raise ValueError(f"Column {unobserved.argmax()} has no observed value: it is all NaN.")
+    refuse_invalid(report.validity, model, rows, table)
+    if model.support().continuous:
+        _check_resolution(report.survey, rows, table.weights)
+    if not report.fit_for_fitting:
         counted = "" if table.weights is None else " of positive weight"
         raise ValueError(
-            f"The data has only {report.n_distinct} distinct rows{counted}, too few for {n_needed} components."
+            f"The data has only {report.n_distinct} distinct rows{counted}, for {model.n_components} components."
         )
 
 
-def largest_value() -> float:
-    """Beyond this, sums of squares could overflow."""
-    return float(np.finfo(float_type()).max) ** 0.4
-
-
-def in_range(table: Table) -> Array:
-    def count(block: Block) -> Array:
-        return jnp.sum(~(jnp.abs(block.x) <= largest_value()), dtype=float_type())
-
-    return table.sum(count, table.n_columns) == 0
-
-
-def refuse_out_of_range(rows: Any, weights: Array | None = None, first_row: int = 0) -> None:
-    rows = np.asarray(rows)
-    bad = ~(np.abs(rows) <= np.float64(largest_value()))
-    if weights is not None:
-        bad &= np.asarray(weights)[:, None] > 0
+def _refuse_values(support: Support, rows: Any, table: Table, first_row: int) -> None:
+    bad = ~np.asarray(support.admits(table.x.astype(float_type())))
+    if table.weights is not None:
+        bad &= np.asarray(table.weights)[:, None] > 0
     row, column = np.unravel_index(bad.argmax(), bad.shape)
     value, place = float(rows[row, column]), f"row {first_row + row}, column {column}"
-    if np.isnan(rows[:, column]).all() and len(rows) > 1:
-        raise ValueError(f"Column {column} has no observed value: it is all NaN.")
     if np.isnan(value):
         raise ValueError(f"The data is NaN at {place}, and this model does not take missing values.")
     if np.isinf(value):
         raise ValueError(f"The data is infinite at {place}.")
-    raise ValueError(
-        f"The value {value:g} at {place} overflows {float_type()} when squared. Rescale it, or set jax_enable_x64."
-    )
+    if abs(value) > largest_value():
+        raise ValueError(
+            f"The value {value:g} at {place} overflows {float_type()} when squared. Rescale it, or set jax_enable_x64."
+        )
+    raise ValueError(f"The value {value:g} at {place} must be {support.description}.")
 
 
 def _survey(x: Array) -> Survey:
@@ -85,7 +105,14 @@ def _survey(x: Array) -> Survey:
         return jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
 
     x, infinity = lax.stop_gradient(x).astype(float_type()), float_type().type(np.inf)
-    return Survey(*lax.reduce((x, x), (infinity, -infinity), extremes, (0,)))
+    return Survey(
+        *lax.reduce(
+            tuple(jnp.where(jnp.isnan(x), each, x) for each in (infinity, -infinity)),
+            (infinity, -infinity),
+            extremes,
+            (0,),
+        )
+    )
 
 
 def _count_distinct(table: Table) -> Array:

@@ -1,5 +1,6 @@
 """From what users pass to a `Table`, refusing whatever has the wrong type or shape."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 from jaxem.core.checks import check_shape
 from jaxem.core.numbers import float_type
+from jaxem.core.trees import is_traced
 from jaxem.data.table import Table
 
 MAX_ROWS = 2**31 - 2**20
@@ -25,29 +27,49 @@ def as_rows(data: Any) -> Any:
     return x
 
 
-def as_table(data: Any, weights: Any = None) -> Table:
+def as_table(data: Any, weights: Any = None, labels: Any = None, n_components: int = 0) -> Table:
     x = as_rows(data)
     if len(x) > MAX_ROWS:
         raise ValueError(f"data has {len(x):,} rows, but an array may have at most {MAX_ROWS:,}.")
-    x = _on_device(x)
-    if weights is None:
-        return Table(x)
-    weights = _as_numbers("weights", weights)
-    check_shape("weights", weights, x.shape[:1], f"{len(x)} rows")
-    return _weighted(x, _on_device(weights))
+    table = Table(_on_device(x))
+    if weights is not None:
+        weights, filler = _weights_and_filler(table.x, _on_device(_per_row("weights", weights, len(x))))
+        table = dataclasses.replace(table, weights=weights, filler=filler)
+    if labels is not None:
+        table = dataclasses.replace(table, labels=_as_labels(_per_row("labels", labels, len(x)), n_components))
+    return table
+
+
+def _per_row(name: str, values: Any, n_rows: int) -> Any:
+    values = _as_numbers(name, values)
+    check_shape(name, values, (n_rows,), f"{n_rows} rows")
+    return values
+
+
+def _as_labels(labels: Any, n_components: int) -> jax.Array:
+    if is_traced(labels):
+        return labels.astype(jnp.int32)
+    given = np.asarray(labels)
+    bad = ~np.isin(given, np.arange(-1, n_components))
+    if bad.any():
+        raise ValueError(
+            f"labels must be components from 0 to {n_components - 1}, or -1 where unknown, but row {bad.argmax()} has "
+            f"{given[bad][0]}."
+        )
+    return jax.device_put(given.astype(np.int32))
 
 
 @jax.jit
-def _weighted(x: jax.Array, weights: jax.Array) -> Table:
+def _weights_and_filler(x: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
     weights = weights.astype(float_type())
-    return Table(x, weights, filler=x[jnp.argmax(weights)])
+    return weights, x[jnp.argmax(weights)]
 
 
 def _as_numbers(name: str, values: Any) -> Any:
     try:
         array = values if isinstance(values, jax.Array) else np.asarray(values)
         if isinstance(values, np.ma.MaskedArray):
-            array = values.astype(float).filled(np.nan)
+            array = np.ma.filled(values.astype(float), np.nan)
         if array.dtype == object:  # A data frame whose columns differ in type.
             array = array.astype(float)
     except (TypeError, ValueError) as error:

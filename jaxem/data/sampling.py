@@ -1,9 +1,13 @@
 """Minibatches and samples. Both are stratified, so that rows sorted by cluster are as good as shuffled ones."""
 
+import dataclasses
+
+import jax
 import jax.numpy as jnp
 
 from jaxem.core import hashing
 from jaxem.core.algorithm import BatchSize, Minibatch, count_batches, rows_per_batch
+from jaxem.core.numbers import float_type
 from jaxem.data.table import Table
 
 STRATA = 512
@@ -29,6 +33,18 @@ def minibatch(table: Table, batch_size: BatchSize, which: Minibatch) -> Table:
 
 def subsample(table: Table, size: int) -> Table:
     """At most `size` rows that stand for all, with weights to match. Any padding, of weight 0, comes last."""
+    if table.labels is None or table.n_rows <= size:
+        return _stratified(table, size)
+    # However few the labelled rows are, they must be among them, so each kind gets half.
+    weights = jnp.ones(table.n_rows, float_type()) if table.weights is None else table.weights
+    kinds = [
+        Table(table.x, weights * kind, table.labels, table.numbers) for kind in (table.labels >= 0, table.labels < 0)
+    ]
+    both = jax.tree.map(lambda *halves: jnp.concatenate(halves), *(_stratified(kind, size // 2) for kind in kinds))
+    return _stratified(dataclasses.replace(both, filler=table.filler), size)
+
+
+def _stratified(table: Table, size: int) -> Table:
     if table.weights is None and table.n_rows <= size:
         return table
     strata = jnp.arange(min(size, table.n_rows))

@@ -18,6 +18,8 @@ QUANTILE_ROWS = 4096
 
 def select(model: Model, params: Any, table: Table, like: Selection) -> tuple[Selection, Array]:
     """A selection in the shapes of `like`, and whether it leaves out no more of q than rounding would."""
+    if like.components is not None and table.labels is not None:
+        raise ValueError("sparse_em does not take labels. lazy_em does.")
     ranking = model.rank(params, table)
     if like.components is None:
         margins = ranking.margin if table.weights is None else jnp.where(table.weights > 0, ranking.margin, jnp.inf)
@@ -58,7 +60,7 @@ def _by_best_component(
         log_shares = few.log_prob(few_params, taken) + log_probability - ranking.log_prob[rows]
         # Rounding must not pass for responsibility outside the list, which would then be frozen.
         shares = jnp.where(log_shares > -1e4 * epsilon(), 1, jnp.exp(log_shares)) * real
-        return Selection(rows, shares, components), -jnp.sum(taken.weights * log_shares)
+        return Selection(rows, shares, components), -jnp.sum(taken.block().weights * log_shares)
 
     selection, losses = lax.map(choose, (rows, real), batch_size=device.blocks_side_by_side(size))
     return selection, jnp.all(selection.shares == real) & (losses.sum() <= 32 * epsilon() * table.weight())

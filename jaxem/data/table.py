@@ -31,7 +31,7 @@ class Table:
     x: Array
     weights: Array | None = None
     labels: Array | None = None
-    index: Array | None = None
+    numbers: Array | None = None
     """The rows' numbers, if they were taken from a larger table."""
     filler: Array | None = None
     """A row that stands in for those of weight 0, whose own values might overflow."""
@@ -61,7 +61,7 @@ class Table:
         return Expectation(*model.expect(params, self, rule, key), self.weight(), params)
 
     def take(self, starts: Array, factor: Array, run: int = 1) -> "Table":
-        """The `run` rows from each of `starts`, with their weights multiplied by `factor`, which has one entry a row."""
+        """The `run` rows from each of `starts`, with their weights multiplied by `factor`, one entry a row."""
 
         def runs(values: Array) -> Array:
             taken = jax.vmap(lambda start: lax.dynamic_slice_in_dim(values, start, run, allow_negative_indices=False))
@@ -97,7 +97,7 @@ class Table:
         loop = functools.partial(lax.fori_loop, 0, n_blocks, unroll=device.blocks_at_once(width))
         if n_blocks <= PLAIN_SUM_BLOCKS:
             return loop(lambda number, total: trees.add(total, term(number)), zero)
-        return loop(lambda number, sums: _kahan(*sums, term(number)), (zero, zero))[0]
+        return loop(lambda number, sums: _kahan(sums, term(number)), (zero, zero))[0]
 
     def map(self, function: Callable[[Block], T], width: int) -> T:
         n_blocks, size = self._blocking(width)
@@ -114,7 +114,7 @@ class Table:
         return lax.fori_loop(0, n_blocks, write, empty)
 
     def _columns(self, pick: Callable[[Array], Array]) -> Any:
-        return jax.tree.map(pick, (self.x, self.weights, self.labels, self.index))
+        return jax.tree.map(pick, (self.x, self.weights, self.labels, self.numbers))
 
     def _blocking(self, width: int) -> tuple[int, int]:
         """How many blocks, and their size: even shares, in whole vector registers."""
@@ -125,7 +125,8 @@ class Table:
         return n_blocks, size
 
 
-def _kahan(total: T, excess: T, term: T) -> tuple[T, T]:
+def _kahan(sums: tuple[T, T], term: T) -> tuple[T, T]:
+    total, excess = sums
     corrected = trees.subtract(term, excess)
     new = trees.add(total, corrected)
     return new, trees.subtract(trees.subtract(new, total), corrected)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxem.core import trees
 from jaxem.core.rows import Block, Survey
+from jaxem.core.support import Support
 from jaxem.kernels.products import contract_rows
 
 T = TypeVar("T")
@@ -45,21 +46,22 @@ def linear_form(
         scores = contract_rows("kf,nf->kn", coefficients, values)
 
         def collect(responsibilities: Array) -> tuple[Array | None, Array]:
-            if wide:
-                return None, lax.optimization_barrier(contract_rows("nf,kn->fk", values, responsibilities)).T
-            return None if constant is None else responsibilities.sum(1), contract_rows(
-                "kn,nf->kf", responsibilities, values
-            )
+            if wide:  # The barrier keeps XLA from swapping the operands back, to save the transpose.
+                return None, lax.optimization_barrier(contract_rows("nf,kn->fk", values, responsibilities))
+            count = None if constant is None else responsibilities.sum(1)
+            return count, contract_rows("kn,nf->kf", responsibilities, values)
 
         return scores if constant is None else scores + constant[:, None], collect
 
-    return Form(
-        read, lambda sums: finish(sums[1][:, 0] if constant is None else sums[0], sums[1]), sum(coefficients.shape)
-    )
+    def total(sums: tuple[Array | None, Array]) -> Any:
+        count, totals = sums[0], sums[1].T if wide else sums[1]
+        return finish(totals[:, 0] if count is None else count, totals)
+
+    return Form(read, total, sum(coefficients.shape))
 
 
-class Family(abc.ABC):
-    """The distributions of all components at once. Its statistics have a field `count`, of shape (components,).
+class Family(Support, abc.ABC):
+    """The distributions of all components at once. Its statistics have a field `counts`, of shape (components,).
 
     Methods that share a name with one of `Model` do the components' part of that job.
     """
@@ -109,6 +111,9 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def row_cost(self, n_columns: int) -> int: ...
+
+    @abc.abstractmethod
+    def n_parameters(self, params: Any) -> int: ...
 
     def adapt(self, sample: Block, survey: Survey) -> Self:
         return self

@@ -27,13 +27,16 @@ class Driver:
 
     def __init__(self, max_seconds: float | None = None, progress: bool = False) -> None:
         self._deadline = math.inf if max_seconds is None else time.monotonic() + max_seconds
-        self._bar = tqdm(bar_format="jaxem: {n:.0f} passes [{elapsed}{postfix}]") if progress else None
+        self._progress = progress
+        self._bar: Any = None
 
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
     def __enter__(self) -> Self:
+        if self._progress:
+            self._bar = tqdm(bar_format="jaxem: {n:.0f} passes [{elapsed}{postfix}]")
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -31,6 +31,7 @@ def fit(
     restarts: int | None = None,
     init: Any = None,
     weights: Any = None,
+    labels: Any = None,
     max_passes: float = MAX_PASSES,
     max_seconds: float | None = None,
     tol: float | None = None,
@@ -47,6 +48,7 @@ def fit(
         restarts: The number of starts. A named algorithm has one unless told otherwise.
         init: `"kmeans"`, `"kmeans++"`, `"rows"`, `"assignments"`, or parameters, which the default only refines.
         weights: One per row. A row of weight 2 counts as two rows.
+        labels: The component of each row, or -1 where it is unknown.
         max_passes: The most passes over the data for each restart. It may be fractional for minibatch algorithms.
         max_seconds: A limit on the time, compilation included. It is checked about twice a second, between passes.
         tol: The estimated gain that may remain, in nats a row. The default runs from 1e-7 on small data to 1e-4 on
@@ -58,9 +60,21 @@ def fit(
     >>> print(result.status, sorted(result.params.components.mean[:, 0].round().tolist()))
     converged [0.0, 4.0]
     """
-    options = {"algorithm": algorithm, "restarts": restarts, "init": init, "weights": weights, "tol": tol}
-    limits = {"max_passes": max_passes, "max_seconds": max_seconds, "every": float("inf"), "progress": progress}
-    *_, result = iterate(model, data, key, **options, **limits)
+    *_, result = iterate(
+        model,
+        data,
+        key,
+        algorithm=algorithm,
+        restarts=restarts,
+        init=init,
+        weights=weights,
+        labels=labels,
+        max_passes=max_passes,
+        max_seconds=max_seconds,
+        tol=tol,
+        progress=progress,
+        every=np.inf,
+    )
     return result
 
 
@@ -73,6 +87,7 @@ def iterate(
     restarts: int | None = None,
     init: Any = None,
     weights: Any = None,
+    labels: Any = None,
     max_passes: float = MAX_PASSES,
     max_seconds: float | None = None,
     tol: float | None = None,
@@ -95,7 +110,7 @@ def iterate(
         if value is not None:
             check_number(name, value, lambda value: value >= 0, "at least 0")
     driver = Driver(max_seconds, progress)
-    problem, key, init = prepare(model, data, key, init, weights, restarts)
+    problem, key, init = prepare(model, data, key, init, weights, labels, restarts)
     problem, init, algorithm = _refuse_gradients((problem, init, algorithm))
 
     def results() -> Iterator[Result]:
@@ -116,7 +131,9 @@ def iterate(
     return results()
 
 
-def init_params(model: Model, data: Any, key: Array | None = None, *, init: str = "kmeans", weights: Any = None) -> Any:
+def init_params(
+    model: Model, data: Any, key: Array | None = None, *, init: str = "kmeans", weights: Any = None, labels: Any = None
+) -> Any:
     """The parameters that a named algorithm would start from, given the same `key` and `init`.
 
     >>> model, _, x = example
@@ -124,12 +141,12 @@ def init_params(model: Model, data: Any, key: Array | None = None, *, init: str 
     (2,)
     """
     check_choice("init", init, seeding.METHODS)
-    problem, key, _ = prepare(model, data, key, init, weights, 1)
+    problem, key, _ = prepare(model, data, key, init, weights, labels, 1)
     return trees.take(seeding.seed(problem.model, problem.sample, key, init, 1), 0)
 
 
 def prepare(
-    model: Model, data: Any, key: Array | None, init: Any, weights: Any, restarts: int | None
+    model: Model, data: Any, key: Array | None, init: Any, weights: Any, labels: Any, restarts: int | None
 ) -> tuple[Problem, Array, Any]:
     """Check what the user gave, and return the problem, the key and `init` in the forms that planning needs."""
     if restarts is not None:
@@ -138,7 +155,7 @@ def prepare(
         check_choice("init", init, seeding.METHODS)
     key = jax.random.key(0) if key is None else key
     check_type("key", key, jax.Array | np.ndarray, "a key such as jax.random.key(0)")
-    problem = pose(model, data, weights, restarts or 1)
+    problem = pose(model, data, weights, labels, restarts or 1)
     if init is not None and not isinstance(init, str):
         init, valid = check_params(model, init, problem.table.n_columns)
         if trees.is_traced(valid):
@@ -176,6 +193,6 @@ def _not_differentiable(inputs: Any) -> Any:
 @_not_differentiable.defjvp
 def _(primals: Any, tangents: Any) -> Any:
     raise TypeError(
-        "fit cannot be differentiated through its loop. Fit on jax.lax.stop_gradient of the inputs, then differentiate "
-        "a few e_step and m_step calls from the fixed point that it finds."
+        "fit cannot be differentiated through its loop. Fit on jax.lax.stop_gradient of the inputs, and pass the "
+        "result's params with the inputs themselves to jaxem.fixed_point."
     )

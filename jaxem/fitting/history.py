@@ -24,7 +24,7 @@ class History(NamedTuple):
 
 class Recorder(NamedTuple):
     history: History
-    count: Array
+    seen: Array
     stride: Array
 
 
@@ -34,10 +34,10 @@ def new_recorder() -> Recorder:
 
 
 def record(recorder: Recorder, passes: Array, objective: Array) -> Recorder:
-    history, count, stride = recorder
-    full = count == SIZE * stride
+    history, seen, stride = recorder
+    full = seen == SIZE * stride
     thinned = jax.tree.map(lambda values: jnp.pad(values[::2], (0, SIZE // 2), constant_values=jnp.nan), history)
     history, stride = trees.select(full, (thinned, 2 * stride), (history, stride))
     return Recorder(
-        trees.select(jnp.arange(SIZE) * stride == count, History(passes, objective), history), count + 1, stride
+        trees.select(jnp.arange(SIZE) * stride == seen, History(passes, objective), history), seen + 1, stride
     )

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxem.core import trees
 from jaxem.core.checks import check_count, check_shape
 from jaxem.core.model import Model
 from jaxem.data import inspection
@@ -74,8 +73,8 @@ def _sample(model: Model, params: Any, key: Array, n: int) -> tuple[Array, Array
 
 
 @functools.partial(jax.jit, static_argnames=("question", "options"))
-def _answer(question: str, options: tuple[Any, ...], model: Model, params: Any, table: Table) -> tuple[Any, Array]:
-    return getattr(model, question)(params, table, *options), inspection.in_range(table)
+def _answer(question: str, options: tuple[Any, ...], model: Model, params: Any, table: Table) -> tuple[Any, Any]:
+    return getattr(model, question)(params, table, *options), inspection.validate(model, table)
 
 
 def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, data: Any, out: Any) -> Any:
@@ -83,9 +82,9 @@ def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, d
     params, _ = check_params(model, params, rows.shape[1])
 
     def answer(chunk: Any, first_row: int) -> Any:
-        answers, in_range = _answer(question, options, model, params, as_table(chunk))
-        if not trees.is_traced(in_range) and not in_range:
-            inspection.refuse_out_of_range(chunk, first_row=first_row)
+        table = as_table(chunk)
+        answers, validity = _answer(question, options, model, params, table)
+        inspection.refuse_invalid(validity, model, chunk, table, first_row)
         return answers
 
     if out is None:

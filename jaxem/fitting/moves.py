@@ -16,8 +16,11 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import divide
 from jaxem.core.ranking import Ranking
 from jaxem.core.rows import Block
+from jaxem.core.rules import Soft
 from jaxem.data.table import Table
 from jaxem.kernels.reductions import group_means
+
+SPLIT_STEPS = 4
 
 
 @functools.partial(jax.jit, static_argnames="n_proposals")
@@ -26,17 +29,19 @@ def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Arr
     sample = sample.aside()
     block, ranking, n = sample.block(), model.rank(params, sample, ~seed), model.n_components
     half = _halve(model.embed(block.x), block.weights, ranking.best, n, seed)
-    gains = _split_gains(model, sample, ranking, half)
+    children, gains = _split_all(model, sample, ranking, half, seed)
     costs, neighbors = _removal_costs(model, block, ranking)
+    places = jnp.stack([_places(costs), _places(-gains)])
     n_promising = jnp.sum(-jnp.sort(-gains) > jnp.sort(costs))
 
     def one(number: Array) -> Array:
         tries = failures * n_proposals + number
         noise = hashing.uniform(hashing.scramble(seed, number), jnp.arange(2 * n)).reshape(2, n)
-        # Each list is taken from its top, in an order that is shuffled further down with each try.
-        orders = jnp.stack([_places(costs), _places(-gains)]) + noise * jnp.minimum(1.5 * tries, n)
+        # Tries take turns: one shuffles the tops of both lists, and the next goes one further down the splits.
+        shuffled = places + noise * jnp.minimum(1.5 * tries, n)
+        orders = jnp.where(tries % 2 == 0, shuffled, places.at[1].set((places[1] - (tries + 1) // 2) % n))
         n_moves = jnp.clip(n_promising >> jnp.minimum(tries, 30), 1, max(1, n // 3))
-        return _relabel(ranking, half, neighbors, orders, n_moves)
+        return _relabel(ranking, children, neighbors, orders, n_moves)
 
     return jax.vmap(one)(jnp.arange(n_proposals))
 
@@ -55,23 +60,29 @@ def _halve(points: Array, weights: Array, groups: Array, n_groups: int, seed: Ar
     return lax.fori_loop(0, 8, improve, (offsets * direction[None]).sum(1) > 0)
 
 
-def _split_gains(model: Model, sample: Table, ranking: Ranking, half: Array) -> Array:
-    """By how much each component's rows become more likely when every component is split."""
+def _split_all(model: Model, sample: Table, ranking: Ranking, half: Array, seed: Array) -> tuple[Array, Array]:
+    """Split every component k into 2k and 2k + 1. Return each row's child, and by how much each pair's rows gain."""
     doubled, labeled = model.resized(2 * model.n_components), sample.aside(2 * ranking.best + half)
     block = labeled.block()
-    params = doubled.seed(labeled, block)
-    gains = jax.ops.segment_sum(
-        block.weights * (doubled.log_prob(params, sample) - ranking.log_prob), ranking.best, model.n_components
+    # A few steps let a half grow into a cluster that several components had shared out.
+    params = lax.fori_loop(
+        0,
+        SPLIT_STEPS,
+        lambda _, params: doubled.maximize(sample.expect(doubled, params, Soft())),
+        doubled.seed(labeled, block),
     )
+    children, _, _, log_prob = doubled.rank(params, sample, ~seed)
+    gains = jax.ops.segment_sum(block.weights * (log_prob - ranking.log_prob), children // 2, model.n_components)
     # A half of a row or two would collapse, however much it gained.
-    sizes = jax.ops.segment_sum((block.weights > 0).astype(jnp.int32), block.labels, doubled.n_components)
-    return jnp.where(sizes.reshape(-1, 2).min(1) >= (1 if model.hard else 3), gains, -jnp.inf)
+    sizes = jax.ops.segment_sum((block.weights > 0).astype(jnp.int32), children, doubled.n_components)
+    least = 3 if model.support().continuous and not model.hard else 1
+    return children, jnp.where(sizes.reshape(-1, 2).min(1) >= least, gains, -jnp.inf)
 
 
 def _removal_costs(model: Model, block: Block, ranking: Ranking) -> tuple[Array, Array]:
     """What each component's rows would lose without it, and the component that most of them would turn to."""
     n = model.n_components
-    # A row with responsibility r loses −log(1 − r), is drawn with probability r, and gains 1 as the weight is shared out.
+    # A row with responsibility r loses −log(1 − r), is drawn with probability r, and gains 1 as the weight passes on.
     odds = jnp.maximum(ranking.margin, -10)
     losses = ranking.margin if model.hard else jax.nn.softplus(odds) / jax.nn.sigmoid(odds) - 1
     costs = jax.ops.segment_sum(jnp.where(block.weights > 0, block.weights * losses, 0), ranking.best, n)
@@ -83,7 +94,7 @@ def _places(values: Array) -> Array:
     return jnp.sum(values[None] < values[:, None], axis=1)
 
 
-def _relabel(ranking: Ranking, half: Array, neighbors: Array, orders: Array, n_moves: Array) -> Array:
+def _relabel(ranking: Ranking, children: Array, neighbors: Array, orders: Array, n_moves: Array) -> Array:
     n = len(neighbors)
 
     def move(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -97,6 +108,7 @@ def _relabel(ranking: Ranking, half: Array, neighbors: Array, orders: Array, n_m
 
     _, removed, heir = lax.fori_loop(0, n_moves, move, (orders, jnp.zeros(n, bool), jnp.arange(n)))
     fallback = jnp.where(removed[ranking.second], neighbors[ranking.best], ranking.second)
-    return jnp.where(removed[ranking.best], fallback, jnp.where(half, heir[ranking.best], ranking.best)).astype(
+    kept, parents = jnp.where(removed[ranking.best], fallback, ranking.best), children // 2
+    return jnp.where(heir[parents] == parents, kept, jnp.where(children % 2 == 1, heir[parents], parents)).astype(
         jnp.int32
     )

@@ -34,22 +34,29 @@ class Problem(NamedTuple):
     valid: Array
 
 
-def pose(model: Model, data: Any, weights: Any, restarts: int = 1) -> Problem:
+def pose(model: Model, data: Any, weights: Any, labels: Any, restarts: int) -> Problem:
     """Refuse what cannot be fitted. Under `jit`, faults in the values are left in `valid`."""
     check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
     rows = as_rows(data)
     if len(rows) < model.n_components:
         raise ValueError(f"The data has {len(rows)} rows, fewer than the {model.n_components} components.")
     _check_memory(model, rows.shape[1], restarts)
-    table = as_table(rows, weights)
+    table = as_table(rows, weights, labels, model.n_components)
     problem, report = _study(model, table)
     if not trees.is_traced(report):
-        inspection.explain(report, rows, table, model.n_components)
+        inspection.explain(report, model, rows, table)
     return problem._replace(table=table)
 
 
+def checked_table(model: Model, data: Any, weights: Any) -> Table:
+    rows = as_rows(data)
+    table = as_table(rows, weights)
+    inspection.refuse_invalid(inspection.validate(model, table), model, rows, table)
+    return table
+
+
 def check_params(model: Model, params: Any, n_columns: int | None) -> tuple[Any, Array]:
-    """Refuse invalid parameters. Return them as arrays, and whether they are valid, which under `jit` is all we can do."""
+    """Refuse invalid parameters. Return them as arrays and, for use under `jit`, whether they are valid."""
     check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
     params = model.check_shapes(params, n_columns)
     faults, valid = _faults(model, params)
@@ -72,11 +79,11 @@ def _study(model: Model, table: Table) -> tuple[Problem, inspection.Report]:
         table, max(16384, 64 * model.n_components, 8 * model.row_cost(table.n_columns) // table.n_columns)
     )
     glimpse = subsample(sample, max(2048, 4 * model.n_components, 2 * table.n_columns))
-    report = inspection.inspect(table, glimpse, model.n_components)
+    report = inspection.inspect(model, table, glimpse)
     n_rows = jnp.asarray(table.n_rows if table.weights is None else jnp.sum(table.weights > 0), float_type())
     adapted = model.adapt(glimpse.block(), report.survey)
     # The table is left out, since returning it would copy it.
-    return Problem(adapted, sample, sample, glimpse.aside(), n_rows, report.valid(model.n_components)), report
+    return Problem(adapted, sample, sample, glimpse.aside(glimpse.labels), n_rows, report.fit_for_fitting), report
 
 
 def _check_memory(model: Model, n_columns: int, restarts: int) -> None:

@@ -1,6 +1,7 @@
 """Where a fit starts, and which algorithms take it from there."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +20,13 @@ from jaxem.fitting.driver import Driver
 from jaxem.fitting.problem import Problem
 from jaxem.fitting.search import Effort, search
 
-CHEAP_PASS = 2**22
-"""Rows × `row_cost` up to which a pass takes about a millisecond."""
+EFFORTS = {
+    2**18: Effort(starts=8, tol=1e-6, max_passes=300, patience=6),
+    2**22: Effort(starts=4, tol=1e-4, max_passes=100, patience=4),
+    2**26: Effort(starts=2, tol=1e-4, max_passes=30, patience=3),
+    math.inf: Effort(starts=1, tol=1e-4, max_passes=30, patience=2),
+}
+"""By the most rows × `row_cost` in a pass over the sample. A CPU does 2**22 in about a millisecond."""
 GROWTH = 8
 """How much larger the second sample is, where the first cannot tell two optima apart."""
 
@@ -44,23 +50,24 @@ def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, 
     model, table, sample = problem.model, problem.table, problem.sample
     finish = hard_em() if model.hard else squarem()
     work = sample.n_rows * model.row_cost(sample.n_columns)
-    cheap = work <= CHEAP_PASS
-    effort = Effort(1e-3 if model.hard else 1e-4, 100 if cheap else 30, 4 if cheap else 2, trust_agreement=init is None)
+    effort = next(effort for most, effort in EFFORTS.items() if work <= most)
+    effort = effort._replace(tol=10 * effort.tol) if model.hard else effort
 
     def search_if(needed: Array, larger: Problem, starts: Any) -> Any:
         if not trees.is_traced(needed) and not needed:
             return starts
-        again = effort._replace(trust_agreement=False)
-        found = search(larger._replace(valid=larger.valid & needed), finish, starts, key, again, driver)
+        found = search(larger._replace(valid=larger.valid & needed), finish, starts, key, effort, driver, varied=False)
         return trees.select(needed, found.params, starts)
 
     if init is not None and not isinstance(init, str):
         # Given parameters are only refined, unless some components coincide, which no refinement would mend.
         return Plan(search_if(_coincide(problem, init), problem, _copies(init, restarts or 1)), finish)
 
-    n_starts = restarts or (8 if 16 * work <= CHEAP_PASS else 4 if cheap else 2 if work <= 16 * CHEAP_PASS else 1)
-    found = search(problem, finish, seeding.seed(model, sample, key, init, n_starts), key, effort, driver)
-    starts = found.params if restarts or (cheap and sample.n_rows == table.n_rows) else _copies(found.leading, 1)
+    seeds = seeding.seed(model, sample, key, init, restarts or effort.starts)
+    found = search(problem, finish, seeds, key, effort, driver, varied=init is None)
+    # Where passes are cheap, finishing every start costs less than compiling the loop again for one.
+    finish_all = restarts or (effort.starts >= 4 and sample.n_rows == table.n_rows)
+    starts = found.params if finish_all else _copies(found.leading, 1)
     if sample.n_rows < table.n_rows:
         larger = problem._replace(sample=_subsample(table, GROWTH * sample.n_rows))
         starts = search_if(found.unresolved, larger, starts)

@@ -1,5 +1,6 @@
 """What a fit returns, and how the best restart is chosen."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -23,9 +24,9 @@ class Result(NamedTuple):
 
     params: Any
     log_likelihood: Array
-    """The weighted total over rows, in nats."""
+    """The weighted total over rows, in nats, without regard to their labels."""
     objective: Array
-    """What the algorithm maximized; for `KMeans`, the inertia."""
+    """What the algorithm maximized, labels included; for `KMeans`, the inertia."""
     converged: Array
     status_code: Array
     passes: Array
@@ -63,10 +64,9 @@ def conclude(model: Model, algorithm: Algorithm, runs: Run, table: Table, glimps
 
     def outcome(run: Run) -> tuple[Result, Array, Array]:
         params, rule = run.state.params, algorithm.scoring_rule
-        q = table.expect(model, params, Soft())
-        objective = elbo(
-            model, params, q if isinstance(rule, Soft) or model.hard else table.expect(model, params, rule)
-        )
+        q = dataclasses.replace(table, labels=None).expect(model, params, Soft())
+        same = table.labels is None and (isinstance(rule, Soft) or model.hard)
+        objective = elbo(model, params, q if same else table.expect(model, params, rule))
         ending = jnp.where(run.status == Status.RUNNING, unfinished, run.status)
         flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, glimpse), Status.NON_FINITE)
         status = jnp.where((ending == Status.RUNNING) & (flaw < Status.NON_FINITE), ending, jnp.maximum(ending, flaw))

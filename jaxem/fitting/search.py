@@ -18,18 +18,16 @@ from jaxem.fitting.problem import Problem
 from jaxem.fitting.result import Verdict, best, conclude
 
 MAX_ROUNDS = 64
-PROGRESS = 3e-4
-"""In nats a row: a smaller gain is the same optimum again."""
 
 
 class Effort(NamedTuple):
+    starts: int
     tol: float
+    """Of each short run. Two optima within three times this are taken for the same."""
     max_passes: int
     """Of each short run."""
     patience: int
     """Rounds of moves in a row that may fail."""
-    trust_agreement: bool
-    """Whether the starts are varied enough that moves are needless when most of them agree."""
 
 
 class Search(NamedTuple):
@@ -48,9 +46,13 @@ class Search(NamedTuple):
     """Whether another optimum came so near the leader's that this sample cannot tell which is better."""
 
 
-def search(problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effort: Effort, driver: Driver) -> Search:
+def search(
+    problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effort: Effort, driver: Driver, varied: bool
+) -> Search:
+    """If the starts are `varied` and most of them agree, no moves are tried."""
     model, sample, n_starts = problem.model, problem.sample, len(jax.tree.leaves(starts)[0])
 
+    same = 3 * effort.tol
     # Fitting a component's parameters to mere noise gains about this many nats a row.
     noise = model.row_cost(sample.n_columns) / model.n_components / sample.n_rows
 
@@ -61,17 +63,17 @@ def search(problem: Problem, algorithm: Algorithm, starts: Any, key: Array, effo
 
     def one_round(state: Search) -> Search:
         labels = moves.propose(model, state.leading, sample, state.seed, state.failures, n_starts)
-        return _review(state, short_runs(seeding.from_labels(model, sample, labels)), effort.patience, noise)
+        return _review(state, short_runs(seeding.from_labels(model, sample, labels)), effort.patience, same, noise)
 
-    state = _open(short_runs(starts), key, effort.trust_agreement and n_starts >= 4)
+    state = _open(short_runs(starts), key, same, varied and n_starts >= 4)
     return state if model.n_components == 1 else driver.repeat(lambda state: state.going, one_round, state)
 
 
 @jax.jit
-def _open(verdict: Verdict, key: Array, trust_agreement: Array) -> Search:
+def _open(verdict: Verdict, key: Array, same: Array, trust_agreement: Array) -> Search:
     result = verdict.result
     assert result.restarts is not None
-    agreed = (result.status_code < Status.COINCIDENT) & (jnp.mean(jnp.abs(verdict.shortfalls) < PROGRESS) >= 0.75)
+    agreed = (result.status_code < Status.COINCIDENT) & (jnp.mean(jnp.abs(verdict.shortfalls) < same) >= 0.75)
     going = ~(trust_agreement & agreed) & (result.status_code < Status.NON_FINITE)
     seed, zero = jax.random.bits(key, dtype=jnp.uint32), jnp.int32(0)
     return Search(
@@ -89,7 +91,7 @@ def _open(verdict: Verdict, key: Array, trust_agreement: Array) -> Search:
 
 
 @jax.jit
-def _review(state: Search, verdict: Verdict, patience: Array, noise: Array) -> Search:
+def _review(state: Search, verdict: Verdict, patience: Array, same: Array, noise: Array) -> Search:
     challenger = verdict.result
     statuses = jnp.stack([state.status, challenger.status_code])
 
@@ -101,9 +103,9 @@ def _review(state: Search, verdict: Verdict, patience: Array, noise: Array) -> S
         (challenger.params, challenger.status_code, verdict.objective),
         (state.leading, state.status, state.objective),
     )
-    rounds, failures = state.rounds + 1, jnp.where(wins(PROGRESS * verdict.unit), 0, state.failures + 1)
+    rounds, failures = state.rounds + 1, jnp.where(wins(same * verdict.unit), 0, state.failures + 1)
     params, seed = trees.put(state.params, state.leader, leading), hashing.scramble(state.seed, rounds)
     going = (failures < patience) & (rounds < MAX_ROUNDS)
     gaps = jnp.abs(divide(state.objective - verdict.objective, verdict.unit) + verdict.shortfalls)
-    unresolved = (state.unresolved & ~wins(noise * verdict.unit)) | jnp.any((gaps > PROGRESS) & (gaps < noise))
+    unresolved = (state.unresolved & ~wins(noise * verdict.unit)) | jnp.any((gaps > 2 * same) & (gaps < noise))
     return Search(params, state.leader, leading, status, objective, seed, rounds, failures, going, unresolved)

@@ -15,7 +15,7 @@ from jaxem.core.rows import Block
 from jaxem.core.rules import Hard
 from jaxem.data.table import Table
 from jaxem.fitting.loop import for_each
-from jaxem.kernels.reductions import squared_distances
+from jaxem.kernels.reductions import group_means, squared_distances
 from jaxem.models.kmeans import KMeans, KMeansParams
 
 METHODS = ("kmeans", "kmeans++", "rows", "assignments")
@@ -32,7 +32,7 @@ def from_labels(model: Model, sample: Table, labels: Array) -> Any:
     """Stacked parameters, from labels of shape (starts, rows)."""
 
     def one(labels: Array) -> Any:
-        labeled = sample.aside(labels)
+        labeled = sample.aside(labels if sample.labels is None else jnp.where(sample.labels < 0, labels, sample.labels))
         return model.seed(labeled, labeled.block())
 
     return for_each(one, labels, model, sample)
@@ -48,7 +48,7 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
     steps = jnp.array([LLOYD_STEPS * (each == "kmeans") for each in methods])
     block, kmeans = sample.block(), KMeans(model.n_components)
     block = block._replace(x=model.embed(block.x))
-    points = Table(block.x, block.weights)
+    points = Table(block.x, block.weights, block.labels)
 
     def lloyd(_: Array, centers: KMeansParams) -> KMeansParams:
         return kmeans.maximize(points.expect(kmeans, centers, Hard()))
@@ -62,17 +62,30 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
 
 
 def _choose_rows(block: Block, n_centers: int, spread: Array, seed: Array) -> Array:
-    """Distinct rows, drawn by weight. With `spread`, by greedy k-means++ (Arthur and Vassilvitskii, 2007)."""
+    """Distinct rows, drawn by weight. With `spread`, by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    A component that has labelled rows takes their mean instead.
+    """
     points, weights, n_trials = block.x, block.weights, 2 + int(math.log(n_centers))
     uniforms = hashing.uniform(seed, jnp.arange(n_centers * n_trials)).reshape(n_centers, n_trials)
 
-    def choose(nearest: Array, uniform: Array) -> tuple[Array, Array]:
+    def choose(nearest: Array, center: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        uniform, known, mean = center
         greedy = spread & jnp.isfinite(nearest[0])
         odds = weights * jnp.where(greedy, divide(nearest, nearest.max()), nearest > 0)
         cumulative = jnp.cumsum(jnp.where(odds.any(), odds, weights))
         drawn = jnp.sum(cumulative[None] < (uniform * cumulative[-1])[:, None], axis=1)
-        trials = jnp.minimum(nearest[None], squared_distances(points, points[drawn]))
+        candidates = jnp.where(known, mean[None], points[drawn])
+        trials = jnp.minimum(nearest[None], squared_distances(points, candidates))
         best = jnp.where(greedy, jnp.argmin((trials * weights[None]).sum(1)), 0)
-        return trials[best], points[drawn[best]]
+        return trials[best], candidates[best]
 
-    return lax.scan(choose, jnp.full_like(weights, jnp.inf), uniforms)[1]
+    def choose_all(known: Array, means: Array) -> Array:
+        return lax.scan(choose, jnp.full_like(weights, jnp.inf), (uniforms, known, means))[1]
+
+    if block.labels is None:
+        return choose_all(jnp.zeros(n_centers, bool), jnp.zeros((n_centers, points.shape[1]), points.dtype))
+    labeled, labels = weights * (block.labels >= 0), jnp.maximum(block.labels, 0)
+    known = jax.ops.segment_sum(labeled, labels, n_centers) > 0
+    order = jnp.argsort(~known)  # Known centers come first, so that the drawn ones keep away from them.
+    return choose_all(known[order], group_means(points, labeled, labels, n_centers)[order])[jnp.argsort(order)]

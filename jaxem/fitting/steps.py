@@ -24,18 +24,25 @@ _expect = jax.jit(Table.expect)
 
 
 def e_step(
-    model: Model, params: Any, data: Any, *, weights: Any = None, rule: Rule = Soft(), key: Array | None = None
+    model: Model,
+    params: Any,
+    data: Any,
+    *,
+    weights: Any = None,
+    labels: Any = None,
+    rule: Rule = Soft(),
+    key: Array | None = None,
 ) -> Expectation:
     """One pass over `data`, of shape (rows, columns): the expectation under the posterior at `params`.
 
-    `weights` has one entry per row. Another `rule` gives another q, and one that draws needs a `key`.
+    `weights` and `labels` have one entry per row. Another `rule` gives another q, and one that draws needs a `key`.
 
     >>> model, params, x = example
     >>> q = jaxem.e_step(model, params, x)
-    >>> q.statistics.count.round().tolist()
+    >>> q.statistics.counts.round().tolist()
     [100.0, 100.0]
     """
-    table = as_table(data, weights)
+    table = as_table(data, weights, labels, model.n_components)
     return _expect(table, model, model.check_shapes(params, table.n_columns), rule, key)
 
 
@@ -80,7 +87,14 @@ def m_step(model: Model, q: Expectation) -> Any:
 
 
 def step(
-    model: Model, algorithm: Algorithm, state: Any, batch: Any, *, weights: Any = None, n_rows: ArrayLike | None = None
+    model: Model,
+    algorithm: Algorithm,
+    state: Any,
+    batch: Any,
+    *,
+    weights: Any = None,
+    labels: Any = None,
+    n_rows: ArrayLike | None = None,
 ) -> tuple[Any, Info]:
     """One step of `algorithm` on the rows `batch`, for a loop of your own. `state.params` is the estimate so far.
 
@@ -95,7 +109,7 @@ def step(
     >>> infos.objective.shape
     (4,)
     """
-    table = as_table(batch, weights)
+    table = as_table(batch, weights, labels, model.n_components)
     model.check_shapes(state.params, table.n_columns)
     return _step(model, algorithm, state, table, n_rows)
 

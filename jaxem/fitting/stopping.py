@@ -13,9 +13,9 @@ from jaxem.core.status import Status
 
 
 class Watch(NamedTuple):
-    count: Array
+    seen: Array
     objective: Array
-    checked_count: Array
+    checked_at: Array
     checked_objective: Array
     streak: Array
     """Checks passed in a row."""
@@ -35,9 +35,9 @@ def default_tolerance(algorithm: Algorithm, n_rows: Array) -> Array:
 
 def judge(algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array) -> tuple[Watch, Array]:
     """The next watch and the run's status. `unit` is the objective's worth of one nat in every row."""
-    count = watch.count + 1
+    seen = watch.seen + 1
     # A noisy objective is averaged over the passes since the last check.
-    mean = trees.blend(watch.objective, info.objective, 1 / as_floats(count - watch.checked_count))
+    mean = trees.blend(watch.objective, info.objective, 1 / as_floats(seen - watch.checked_at))
     objective = mean if algorithm.noisy else info.objective
     allowed, rounding = tol * unit, 4 * epsilon() * (jnp.abs(objective) + unit)
     change = objective - watch.checked_objective
@@ -45,11 +45,11 @@ def judge(algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Arra
         due, level = jnp.asarray(True), change >= -(allowed + 64 * rounding)
     else:
         # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
-        due, level = 2 * count >= 3 * watch.checked_count, jnp.abs(change) <= allowed + rounding
+        due, level = 2 * seen >= 3 * watch.checked_at, jnp.abs(change) <= allowed + rounding
     streak = jnp.where(level & (info.remaining <= allowed) & (tol > 0), watch.streak + 1, 0)
     peak = jnp.where(jnp.isfinite(info.remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
-    watch = watch._replace(count=count, objective=objective)
-    watch = trees.select(due, Watch(count, objective, count, objective, streak, peak), watch)
+    watch = watch._replace(seen=seen, objective=objective)
+    watch = trees.select(due, Watch(seen, objective, seen, objective, streak, peak), watch)
     fell = objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding)
     running = (watch.streak < 2) | info.provisional
     return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

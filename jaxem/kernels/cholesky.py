@@ -13,7 +13,10 @@ from jaxem.kernels import device
 from jaxem.kernels.products import contract
 from jaxem.kernels.reductions import escalate
 
-NARROW = 32
+
+def narrow() -> int:
+    """On a CPU this is wide, since LAPACK's threads spin for a while after each call, and slow the next pass."""
+    return 128 if device.on_cpu() else 32
 
 
 def diagonal(matrices: Array) -> Array:
@@ -22,7 +25,7 @@ def diagonal(matrices: Array) -> Array:
 
 @jax.custom_jvp
 def invert_lower(factors: Array) -> Array:
-    if factors.shape[-1] > NARROW:
+    if factors.shape[-1] > narrow():
         return _each(_invert_one, factors)
     identity = jnp.eye(factors.shape[-1], dtype=factors.dtype)
     position = jnp.arange(len(identity))[None, :, None]
@@ -43,7 +46,7 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 @jax.custom_jvp
 def floored_cholesky(matrices: Array, floor: Array) -> Array:
     """Cholesky factors whose diagonals are at least `floor`, even where rounding has left a matrix indefinite."""
-    if matrices.shape[-1] <= NARROW:
+    if matrices.shape[-1] <= narrow():
         return _by_columns(matrices, floor)
     factors = _each(lambda matrix: lax.linalg.cholesky(matrix, symmetrize_input=False), matrices)
     return escalate(~jnp.all(diagonal(factors) >= floor), [lambda: factors, lambda: _by_columns(matrices, floor)])

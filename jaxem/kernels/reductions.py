@@ -63,7 +63,7 @@ def any_in_batch(condition: Array) -> Array:
 
 
 def update_if(condition: Array, function: Callable[[T], T], value: T) -> T:
-    """`function(value)` if `any_in_batch(condition)`, else `value`. A `cond` would copy it; a loop of one turn does not."""
+    """`function(value)` if `any_in_batch(condition)`, else `value`. Unlike `cond`, it does not copy `value`."""
     start = any_in_batch(condition), value
     return lax.while_loop(lambda carry: carry[0], lambda carry: (jnp.asarray(False), function(carry[1])), start)[1]
 

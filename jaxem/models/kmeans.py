@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxem.core.checks import check_choice, check_count, check_shape, check_type
+from jaxem.core.checks import check_choice, check_columns, check_count, check_shape, check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.numbers import divide, epsilon, float_type
 from jaxem.core.ranking import Ranking, rank
 from jaxem.core.rows import Block, Rows
-from jaxem.core.rules import Hard, Rule, Soft, argmax
+from jaxem.core.rules import Hard, Rule, Soft, argmax, given_labels
 from jaxem.core.trees import pytree, static
 from jaxem.kernels.products import contract, contract_rows
 from jaxem.kernels.reductions import escalate, group_means, squared_distances
@@ -28,7 +28,7 @@ class KMeansParams(NamedTuple):
 class Residuals(NamedTuple):
     """Per cluster, the weighted sums of 1, of x − center and of its squared length."""
 
-    count: Array
+    counts: Array
     first: Array
     inertia: Array
 
@@ -129,7 +129,7 @@ class KMeans(Model):
     def check_shapes(self, params: Any, n_columns: int | None) -> KMeansParams:
         check_type("The parameters", params, KMeansParams, "KMeansParams(centers)")
         centers = jnp.asarray(params.centers, float_type())
-        n_columns = n_columns or centers.shape[-1]
+        n_columns = check_columns(centers, 2, n_columns)
         check_shape(
             "centers", centers, (self.n_clusters, n_columns), f"{self.n_clusters} clusters in {n_columns} columns"
         )
@@ -168,13 +168,13 @@ class KMeans(Model):
         raise TypeError("KMeans has no variance to sample with. Use Mixture(Gaussian('spherical'), n_components).")
 
     def _scored(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
-        """Apply `answer` to each block's log joints, up to a constant per row, and gather the answers with `rows.sum` or `rows.map`."""
+        """Apply `answer` to each block's log joints, less a constant per row. `over` is `rows.sum` or `rows.map`."""
         centers = lax.stop_gradient(self.embed(params.centers))
 
         def sweep(closeness: Callable[[Array], Array]) -> Any:
             def assign(block: Block) -> Any:
                 block = block._replace(x=self.embed(block.x))
-                return answer(closeness(lax.stop_gradient(block.x)), block)
+                return answer(given_labels(closeness(lax.stop_gradient(block.x)), block), block)
 
             return over(assign, sum(centers.shape) // 2)
 
@@ -190,7 +190,7 @@ class KMeans(Model):
         def expanded() -> Any:
             return sweep(lambda x: contract_rows("kd,nd->kn", offsets, x - origin) - half_norms)
 
-        # Expanding the square is safe while its rounding error is under a thousandth of the gap between any two centers.
+        # Expanding the square is safe while its error is under a thousandth of the gap between any two centers.
         half_gaps = half_norms + half_norms.T - contract("kd,jd->kj", offsets, offsets)
         too_close = (half_gaps < 1e3 * epsilon() * half_norms) & ~jnp.eye(self.n_clusters, dtype=bool)
         return escalate(too_close.any(), [expanded, centered])

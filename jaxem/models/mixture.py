@@ -14,7 +14,7 @@ from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.ranking import Ranking, rank
 from jaxem.core.rows import Block, Rows, Survey
-from jaxem.core.rules import Hard, Rule, argmax, softmax
+from jaxem.core.rules import Hard, Rule, argmax, given_labels, softmax
 from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
 from jaxem.families.family import Family, Form
@@ -50,7 +50,7 @@ class Mixture(Model):
         def sweep(form: Form) -> tuple[Any, Array]:
             def sums(block: Block) -> tuple[Any, Array]:
                 scores, collect = form.read(block.x)
-                responsibilities, bounds = rule.weigh(_given_labels(scores, block), block, key)
+                responsibilities, bounds = rule.weigh(given_labels(scores, block), block, key)
                 return collect(responsibilities * block.weights[None]), jnp.sum(block.weights * bounds)
 
             total, bound = rows.sum(sums, form.width)
@@ -59,11 +59,11 @@ class Mixture(Model):
         return self._with_form(params, rows, sweep)
 
     def expected_log_joint(self, params: MixtureParams, q: Expectation) -> Array:
-        choices = numbers.weighted(q.statistics.count, numbers.normalized_log(params.weights)).sum()
+        choices = numbers.weighted(q.statistics.counts, numbers.normalized_log(params.weights)).sum()
         return choices + self.family.expected_log_prob(params.components, self.restate(q, params))
 
     def maximize(self, q: Expectation) -> MixtureParams:
-        count = jnp.maximum(q.statistics.count, 0)  # Sparse EM subtracts statistics, and may round below 0.
+        count = jnp.maximum(q.statistics.counts, 0)  # Sparse EM subtracts statistics, and may round below 0.
         weights = jnp.where(count.sum() == 0, q.params.weights, numbers.divide(count, count.sum()))
         return MixtureParams(weights, self.family.maximize(q.params.components, q.statistics))
 
@@ -83,7 +83,7 @@ class Mixture(Model):
 
     def rank(self, params: MixtureParams, rows: Rows, seed: Array | None = None) -> Ranking:
         def answer(scores: Array, block: Block) -> Ranking:
-            return rank(scores, softmax(scores)[1], None if seed is None else hashing.scramble(seed, block.index))
+            return rank(scores, softmax(scores)[1], None if seed is None else hashing.scramble(seed, block.numbers))
 
         return self._scored(params, rows, rows.map, answer)
 
@@ -112,6 +112,12 @@ class Mixture(Model):
 
     def row_cost(self, n_columns: int) -> int:
         return self.n_components * self.family.row_cost(n_columns)
+
+    def support(self) -> Family:
+        return self.family
+
+    def n_parameters(self, params: MixtureParams) -> int:
+        return self.n_components - 1 + self.family.n_parameters(params.components)
 
     def adapt(self, sample: Block, survey: Survey) -> Self:
         return dataclasses.replace(self, family=self.family.adapt(sample, survey))
@@ -163,7 +169,7 @@ class Mixture(Model):
         """Apply `answer` to each block's log joints, and gather the answers with `rows.sum` or `rows.map`."""
 
         def sweep(form: Form) -> Any:
-            return over(lambda block: answer(_given_labels(form.read(block.x)[0], block), block), form.width)
+            return over(lambda block: answer(given_labels(form.read(block.x)[0], block), block), form.width)
 
         return self._with_form(params, rows, sweep)
 
@@ -171,10 +177,3 @@ class Mixture(Model):
         # Tensor cores split their operands, and would turn the −inf of a component without weight into NaN.
         log_weights = jnp.maximum(numbers.normalized_log(params.weights), jnp.finfo(params.weights.dtype).min / 4)
         return self.family.with_form(params.components, log_weights, rows.load, use)
-
-
-def _given_labels(joints: Array, block: Block) -> Array:
-    if block.labels is None:
-        return joints
-    possible = (block.labels[None] < 0) | (block.labels[None] == jnp.arange(len(joints))[:, None])
-    return jnp.where(possible, joints, -jnp.inf)

@@ -27,7 +27,7 @@ def test_rule_gives_its_q_and_bound(rule, q, bound):
 
 def test_draws_have_the_mean_and_variance_of_independent_ones():
     def counts(key):
-        return jaxem.e_step(START.model, START.params, X, rule=jaxem.Sampled(4), key=key).statistics.count
+        return jaxem.e_step(START.model, START.params, X, rule=jaxem.Sampled(4), key=key).statistics.counts
 
     drawn = np.asarray(jax.vmap(counts)(jax.random.split(jax.random.key(0), 2000)))
     posterior = START.posterior(X)

@@ -15,10 +15,10 @@ def test_each_pass_visits_every_row_once_in_a_new_order(n_rows, batch_size):
     take = jax.jit(jax.vmap(lambda number: minibatch(table, batch_size, Minibatch(number, jnp.uint32(5)))))
     first, second = take(np.arange(n_batches)), take(np.arange(n_batches, 2 * n_batches))
     for batches in (first, second):
-        np.testing.assert_array_equal(np.bincount(np.ravel(batches.index), np.ravel(batches.weights)), 1)
-        np.testing.assert_array_equal(np.asarray(batches.x)[..., 0], batches.index)
-    assert batch_size == "auto" or first.index.shape[1] <= batch_size
-    assert not np.array_equal(first.index, second.index)
+        np.testing.assert_array_equal(np.bincount(np.ravel(batches.numbers), np.ravel(batches.weights)), 1)
+        np.testing.assert_array_equal(np.asarray(batches.x)[..., 0], batches.numbers)
+    assert batch_size == "auto" or first.numbers.shape[1] <= batch_size
+    assert not np.array_equal(first.numbers, second.numbers)
 
 
 def test_a_sample_stands_for_all_rows_and_never_sees_those_without_weight():

@@ -15,7 +15,7 @@ def test_every_row_is_read_once(n_rows, width):
     @jax.jit
     def read(table):
         total = table.sum(lambda block: (block.weights * block.x[:, 0]).sum(), width)
-        return total, table.map(lambda block: (block.x[:, 0], block.index), width)
+        return total, table.map(lambda block: (block.x[:, 0], block.numbers), width)
 
     total, (values, index) = read(as_table(x))
     assert total == x.sum(dtype=int)

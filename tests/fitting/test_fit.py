@@ -62,7 +62,7 @@ def test_vmap_over_keys_and_data_sets():
 
 
 def test_gradient_of_fit_is_refused():
-    with pytest.raises(TypeError, match="fixed point"):
+    with pytest.raises(TypeError, match="fixed_point"):
         jax.grad(lambda x: fit(x).log_likelihood)(X)
 
 

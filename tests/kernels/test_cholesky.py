@@ -2,12 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-from jaxem.kernels.cholesky import NARROW, floored_cholesky, invert_lower
+from jaxem.kernels.cholesky import floored_cholesky, invert_lower, narrow
 
 
-@pytest.mark.parametrize("size", [1, 5, NARROW + 1])
+@pytest.mark.parametrize("size", [1, 5, narrow() + 1])
 def test_factor_inverse_and_floor(size, x64):
-    roots = np.random.default_rng(0).normal(size=(2, 3, size, size + 3))
+    roots = np.random.default_rng(0).normal(size=(2, 3, size, size + 30))
     matrices, floor = roots @ roots.mT, np.full((2, 3, size), 1e-4)
     factor = jax.jit(jax.vmap(floored_cholesky))
     expected = np.linalg.cholesky(matrices)

@@ -16,7 +16,7 @@ from jaxem.families.gaussian.params import GaussianParams
 class Moments(NamedTuple):
     """Weighted sums of 1, z and z ⊗ z. The last has the shape of the scale: it is pooled as the covariance is."""
 
-    count: Array
+    counts: Array
     first: Array
     second: Array
 
@@ -103,11 +103,11 @@ class Covariance(abc.ABC):
 
     def shift(self, moments: Moments, offset: Array) -> Moments:
         """The moments of z + offset."""
-        first = moments.first + moments.count[:, None] * offset
+        first = moments.first + moments.counts[:, None] * offset
         second = moments.second + self.outer(moments.first, offset) + self.outer(offset, first)
-        return Moments(moments.count, first, second)
+        return Moments(moments.counts, first, second)
 
     def transform(self, moments: Moments, scale: Array) -> Moments:
         """The moments of scale · z."""
         second = self.compose(self.compose(scale, moments.second), self.transpose(scale))
-        return Moments(moments.count, self.apply(scale, moments.first), second)
+        return Moments(moments.counts, self.apply(scale, moments.first), second)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxem.core.checks import check_choice, check_number, check_shape, check_type
+from jaxem.core.checks import check_choice, check_columns, check_number, check_shape, check_type
 from jaxem.core.numbers import as_floats, divide, epsilon
 from jaxem.core.rows import Block, Survey
 from jaxem.core.trees import pytree, static
@@ -56,14 +56,14 @@ class Gaussian(Family):
 
     def expected_log_prob(self, params: GaussianParams, statistics: Moments) -> Array:
         peaks = forms.log_peak(self._type, params.mean, self._type.scale(params))
-        return jnp.sum(statistics.count * peaks) - self._type.diagonal(statistics.second).sum() / 2
+        return jnp.sum(statistics.counts * peaks) - self._type.diagonal(statistics.second).sum() / 2
 
     def maximize(self, params: GaussianParams, statistics: Moments) -> GaussianParams:
         kind, scale = self._type, self._type.scale(params)
-        step = divide(statistics.first, statistics.count[:, None])
+        step = divide(statistics.first, statistics.counts[:, None])
         mean = params.mean + kind.apply(scale, step)
         scatter = statistics.second - kind.outer(statistics.first, step)
-        size = self.implied_statistics(params, statistics.count).second
+        size = self.implied_statistics(params, statistics.counts).second
         if self.reg_covar is not None:
             whitener = kind.invert(scale)
             scatter += self.reg_covar * kind.compose(kind.compose(whitener, size), kind.transpose(whitener))
@@ -112,13 +112,12 @@ class Gaussian(Family):
     def reunite(self, statistics: Moments, components: Array, n_components: int) -> Moments:
         if not self._type.shared:
             return super().reunite(statistics, components, n_components)
-        return Moments(*super().reunite(statistics[:2], components, n_components), statistics.second.sum(0))
+        counts, first = super().reunite(statistics[:2], components, n_components)
+        return Moments(counts, first, statistics.second.sum(0))
 
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> GaussianParams:
         check_type("The components' parameters", params, GaussianParams, "GaussianParams(mean, covariance)")
-        fitted = params.mean.shape[-1] if params.mean.ndim == 2 else n_columns or 1
-        if n_columns not in (None, fitted):
-            raise ValueError(f"The data has {n_columns} columns, but the parameters are for {fitted}.")
+        fitted = check_columns(params.mean, 2, n_columns)
         meaning = f"{n_components} {self.covariance} Gaussians in {fitted} columns"
         check_shape("mean", params.mean, (n_components, fitted), meaning)
         check_shape("covariance", params.spread, self._type.shape(n_components, fitted), meaning)
@@ -136,6 +135,12 @@ class Gaussian(Family):
 
     def row_cost(self, n_columns: int) -> int:
         return self._type.n_features(n_columns)
+
+    def n_parameters(self, params: GaussianParams) -> int:
+        n_components, n_columns = params.mean.shape
+        if isinstance(self._type, Diagonal):
+            return params.mean.size + params.spread.size
+        return params.mean.size + (1 if self._type.shared else n_components) * n_columns * (n_columns + 1) // 2
 
     def adapt(self, sample: Block, survey: Survey) -> Self:
         units = measure_units(self._type, sample, survey)
