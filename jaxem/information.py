@@ -128,7 +128,9 @@ class Decomposition(NamedTuple):
 def decompose(
     model: Model, params: Any, q: Expectation, data: Any, *, weights: Any = None, unit: str = "nats"
 ) -> Decomposition:
-    """Split the log-likelihood of `data` at `params`, for a `q` of the same rows from `expectation` or `e_step`.
+    """Split the log-likelihood of `data` at `params`, for a `q` of the same rows.
+
+    `q` comes from `expectation`, or from `e_step` under the `Soft` or `Hard` rule. Other rules' bounds are not ELBOs.
 
     >>> model, params, x = example
     >>> q = jaxem.expectation(model, x, jax.numpy.full((200, 2), 0.5))

@@ -15,7 +15,7 @@ from jaxem.core.algorithm import Algorithm, BatchSize, Info, Request
 from jaxem.core.expectation import elbo
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
-from jaxem.core.rules import Rule, Sampled, Soft
+from jaxem.core.rules import Rule, Soft
 from jaxem.core.trees import pytree, static
 
 
@@ -48,11 +48,11 @@ class EM(Algorithm):
 
     @property
     def noisy(self) -> bool:
-        return self.memory.noisy or isinstance(self.e, Sampled) or (isinstance(self.e, Scheduled) and self.e.noisy)
+        return self.memory.noisy or (isinstance(self.e, Scheduled) and self.e.noisy)
 
     @property
     def scoring_rule(self) -> Rule:
-        return self.e.final() if isinstance(self.e, Scheduled) else Soft() if isinstance(self.e, Sampled) else self.e
+        return self.e.final() if isinstance(self.e, Scheduled) else self.e
 
     @property
     def _tracks_rate(self) -> bool:

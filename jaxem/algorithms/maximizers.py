@@ -56,9 +56,7 @@ class Gradient(Maximizer):
 
     def init(self, model: Model, params: Any) -> GradientState:
         free = model.unconstrain(params, params)
-        # Weakly typed numbers in an optimizer's first state would make the loop compile twice.
-        optimizer = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), self.optimizer.init(free))
-        return GradientState(params, free, optimizer)
+        return GradientState(params, free, trees.strongly_typed(self.optimizer.init(free)))
 
     def update(self, model: Model, state: GradientState, q: Expectation, safeguard: bool) -> tuple[Any, GradientState]:
         import optax  # Only those who have made an optimizer pay for the import.

@@ -152,12 +152,15 @@ def squarem(base: Algorithm = EM()) -> Squarem:
     """
     check_type("base", base, Algorithm, "an algorithm such as jaxem.batch_em()")
     plain = not isinstance(base, EM) or (
-        isinstance(base.e, Soft | Tempered) and isinstance(base.memory, Batch) and isinstance(base.m, ClosedForm)
+        isinstance(base.e, Soft | Tempered)
+        and isinstance(base.memory, Batch)
+        and not base.average
+        and isinstance(base.m, ClosedForm)
     )
     if base.noisy or base.batch_size is not None or isinstance(base, Squarem) or not plain:
         raise ValueError(
             "squarem needs steps that are a smooth function of the parameters alone: a Soft or Tempered rule on all "
-            "rows, the Batch memory and the ClosedForm M step."
+            "rows, the Batch memory, the ClosedForm M step and no averaging."
         )
     return Squarem(base)
 

@@ -25,6 +25,10 @@ class PowerDecay:
     exponent: Any = 0.7
     offset: Any = 2.0
 
+    def check(self) -> None:
+        check_number("exponent", self.exponent, lambda value: value >= 0, "at least 0")
+        check_number("offset", self.offset, lambda value: value >= 1, "at least 1")
+
     def __call__(self, step: Array) -> Array:
         return as_floats(step + self.offset) ** -self.exponent
 
@@ -41,6 +45,11 @@ class Cooling:
     factor: Any = 0.9
     hold: Any = 10
 
+    def check(self) -> None:
+        check_number("start", self.start, lambda value: value >= 1, "at least 1")
+        check_number("factor", self.factor, lambda value: 0 < value < 1, "between 0 and 1")
+        check_number("hold", self.hold, lambda value: value >= 1, "at least 1")
+
     def __call__(self, step: Array) -> Array:
         return jnp.maximum(self.start * self.factor ** as_floats(step // self.hold), 1)
 
@@ -55,6 +64,10 @@ class Growth:
 
     start: Any = 1
     rate: Any = 1
+
+    def check(self) -> None:
+        check_number("start", self.start, lambda value: value >= 1, "at least 1")
+        check_number("rate", self.rate, lambda value: value >= 0, "at least 0")
 
     def __call__(self, step: Array) -> Array:
         return as_floats(self.start + self.rate * step)
@@ -71,6 +84,8 @@ class Constant:
 def as_schedule(name: str, value: Any, holds: Callable[[Any], Any], requirement: str) -> Schedule:
     """A number or a function of the step, as a pytree. Numbers stay leaves, and so change without recompiling."""
     schedule = value if callable(value) else Constant(value)
-    if not callable(value):
+    if isinstance(value, PowerDecay | Cooling | Growth):
+        value.check()
+    elif not callable(value):
         check_number(name, value, holds, requirement)
     return jax.tree_util.Partial(schedule) if jax.tree_util.all_leaves([schedule]) else schedule

@@ -9,7 +9,7 @@ from jax import Array
 from jaxem.algorithms.em import EM
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm, Info, Request
-from jaxem.core.expectation import Expectation, slope
+from jaxem.core.expectation import Expectation, gain
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, divide, epsilon
 from jaxem.core.rules import Rule
@@ -67,7 +67,7 @@ class Squarem(Algorithm):
     def update(self, model: Model, state: SquaremState, q: Expectation) -> tuple[SquaremState, Info]:
         base_state, info = self.base.update(model, self._base_state(model, state), q)
         new, objective = base_state.params, info.objective
-        gain = jnp.abs(trees.dot(slope(model, q, new), trees.subtract(new, q.params)))
+        gained = gain(model, q, new)
 
         opening = (state.phase == FIRST) | (state.phase == APPEAL)
         origin = trees.select(opening, state.point, state.origin)
@@ -88,14 +88,14 @@ class Squarem(Algorithm):
         after_trial = stepped._replace(phase=jnp.int32(FIRST))
         accepted = trees.select(opening, after_first, trees.select(state.phase == SECOND, after_second, after_trial))
 
-        on_trial, finite = state.phase >= TRIAL, trees.all_finite((new, gain, objective))
+        on_trial, finite = state.phase >= TRIAL, trees.all_finite((new, gained, objective))
         worse = on_trial & ~(finite & (objective >= state.objective - 2 * epsilon() * jnp.abs(state.objective)))
         appeal = state._replace(params=state.fallback, point=new, phase=jnp.int32(APPEAL))
         retreat = state._replace(params=state.fallback, point=state.fallback, phase=jnp.int32(FIRST))
         retreat = retreat._replace(longest=jnp.maximum(state.length / 4, 2))
         accepted = accepted._replace(longest=jnp.maximum(state.longest, on_trial * 4 * state.length))
         following = trees.select(worse, trees.select((state.phase == TRIAL) & finite, appeal, retreat), accepted)
-        remaining = jnp.where(worse, jnp.finfo(gain.dtype).max, gain * jnp.clip(following.slowness, 1, 1e4))
+        remaining = jnp.where(worse, jnp.finfo(gained.dtype).max, gained * jnp.clip(following.slowness, 1, 1e4))
         return following, Info(following.objective, remaining)
 
     def _base_state(self, model: Model, state: SquaremState) -> Any:

@@ -22,6 +22,7 @@ from jaxem.fitting.driver import Driver
 from jaxem.fitting.fit import MAX_PASSES, plan, prepare
 from jaxem.fitting.inference import log_prob
 from jaxem.fitting.problem import Problem
+from jaxem.fitting.steps import e_step
 
 GROWTH = 1.1
 """Runs are scored at passes that grow by this factor, which is the resolution of a comparison."""
@@ -47,6 +48,8 @@ class Comparison:
     optima: list[float]
     """Batch EM's final log-likelihood a row, from each start."""
     within: float
+    nat: float = 1.0
+    """What counts as a nat. For `KMeans`, whose log-likelihood is minus half the inertia, the pooled variance."""
 
     def records(self) -> list[dict[str, Any]]:
         """Every point of every curve, as `pandas.DataFrame` takes them."""
@@ -65,7 +68,10 @@ class Comparison:
             [p for p in self.points if (p.algorithm, p.start) == (name, start)] for start in range(len(self.optima))
         ]
         arrivals = [
-            next(((p.passes, p.seconds) for p in curve if p.log_likelihood >= optimum - self.within), (math.inf,) * 2)
+            next(
+                ((p.passes, p.seconds) for p in curve if p.log_likelihood >= optimum - self.within * self.nat),
+                (math.inf,) * 2,
+            )
             for curve, optimum in zip(curves, self.optima, strict=True)
         ]
         held_out = [curve[-1].held_out for curve in curves if curve[-1].held_out is not None]
@@ -135,7 +141,7 @@ def compare(
     starts = [(trees.take(stacked, number), jax.random.fold_in(key, number)) for number in range(restarts)]
     weight, points = float(problem.table.weight()), []
 
-    def race(name: str, algorithm: Algorithm | None, tol: float | None, max_passes: float) -> None:
+    def race(name: str, algorithm: Algorithm | None, tol: float | None, max_passes: float) -> Any:
         for _ in _trace(problem, algorithm, *starts[0], tol, min(2, max_passes)):  # Compiles.
             pass
         for number, start in enumerate(starts):
@@ -143,12 +149,15 @@ def compare(
                 unseen = None if held_out is None else float(log_prob(model, result.params, held_out).mean())
                 seen = float(result.log_likelihood) / weight
                 points.append(Point(name, number, float(result.passes), seconds, seen, unseen, str(result.status)))
+        return result.params
 
-    race("batch_em", batch_em(), min(within / 100, 1e-6), max(max_passes, MAX_PASSES))
+    last = race("batch_em", batch_em(), min(within / 100, 1e-6), max(max_passes, MAX_PASSES))
     optima = list({point.start: point.log_likelihood for point in points}.values())
     for name, algorithm in named.items():
         race(name, algorithm, tol, max_passes)
-    return Comparison(points, optima, within)
+    return Comparison(
+        points, optima, within, float(model.nat(e_step(model, last, data, weights=weights))) if model.hard else 1.0
+    )
 
 
 def _trace(

@@ -81,6 +81,11 @@ def slope(model: Model, q: Expectation, params: Any) -> Any:
     return jax.grad(elbo, argnums=1)(model, trees.blend(q.params, params, 0.5), q)
 
 
+def gain(model: Model, q: Expectation, params: Any) -> Array:
+    """The size of the ELBO's change on a small step from `q.params` to `params`."""
+    return abs(trees.dot(slope(model, q, params), trees.subtract(params, q.params)))
+
+
 def _bound_at(model: Model, params: Any, q: Expectation) -> Array:
     if params is q.params:
         return q.bound

@@ -59,7 +59,7 @@ class Model(abc.ABC):
     def constrain(self, free: Any, reference: Any) -> Any:
         """The inverse of `unconstrain`."""
 
-    def nat(self, q: Expectation) -> ArrayLike:
+    def nat(self, q: Expectation) -> Array | float:
         """How much of the objective counts as one nat."""
         return 1.0
 
@@ -89,6 +89,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def check_shapes(self, params: Any, n_columns: int | None) -> Any:
         """Refuse parameters of the wrong type or shape; return them as arrays in the working precision."""
+
+    def canonical(self, params: Any) -> Any:
+        """The same parameters, stored as a fit stores them."""
+        return params
 
     @abc.abstractmethod
     def faults(self, params: Any) -> dict[str, Array]:

@@ -69,6 +69,13 @@ def zeros_like(tree: T) -> T:
     return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
 
 
+def strongly_typed(tree: T) -> T:
+    """Python numbers in a first state would change type after one step, and make a loop compile twice."""
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)) if jax.typeof(leaf).weak_type else leaf, tree
+    )
+
+
 def all_finite(tree: Any) -> Array:
     return jnp.all(jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
 

@@ -30,6 +30,14 @@ class Report(NamedTuple):
     n_distinct: Array
     """Exact if it is less than the model needs."""
     fit_for_fitting: Array
+    narrow: Array
+    """The columns whose variances would underflow."""
+    coarse: Array
+    """The columns that span only a few representable numbers."""
+
+    def valid_under_jit(self) -> Array:
+        """There, a column that the cast has made constant cannot be told from one that was."""
+        return self.fit_for_fitting & ~self.narrow.any() & ~(self.coarse & (self.survey.high > self.survey.low)).any()
 
 
 @jax.jit
@@ -50,7 +58,7 @@ def refuse_invalid(validity: Validity, model: Model, rows: Any, table: Table, fi
     if is_traced(validity):
         return
     if not validity.weights:
-        _refuse_weights(np.asarray(table.weights))
+        raise ValueError("All weights are zero.")
     if not validity.values:
         _refuse_values(model.support(), rows, table, first_row)
 
@@ -64,7 +72,11 @@ def inspect(model: Model, table: Table, sample: Table) -> Report:
         n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(table), lambda: n_distinct)
     validity, survey = validate(model, table), _survey(x)
     valid = jnp.stack(validity).all() & (n_distinct >= n_needed) & (survey.low <= survey.high).all()
-    return Report(validity, survey, n_distinct, valid)
+    spread, size = survey.high - survey.low, jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
+    # k-means has one variance for all columns, so only the widest must be wide enough.
+    narrow = (spread > 0) & ((spread.max() if model.hard else spread) < largest_value() ** -0.8)
+    flags = (each & model.support().continuous for each in (narrow, spread <= 64 * epsilon() * size))
+    return Report(validity, survey, n_distinct, valid, *flags)
 
 
 def explain(report: Report, model: Model, rows: Any, table: Table) -> None:
@@ -74,8 +86,7 @@ def explain(report: Report, model: Model, rows: Any, table: Table) -> None:
     if report.validity.weights and unobserved.any():
         raise ValueError(f"Column {unobserved.argmax()} has no observed value: it is all NaN.")
     refuse_invalid(report.validity, model, rows, table)
-    if model.support().continuous:
-        _check_resolution(report.survey, rows, table.weights)
+    _check_resolution(report, rows, table.weights)
     if not report.fit_for_fitting:
         counted = "" if table.weights is None else " of positive weight"
         raise ValueError(
@@ -124,28 +135,20 @@ def _count_distinct(table: Table) -> Array:
     return 1 + jnp.sum(ordered[1:] != ordered[:-1])
 
 
-def _refuse_weights(weights: np.ndarray) -> None:
-    bad = ~np.isfinite(weights) | (weights < 0)
-    if bad.any():
-        raise ValueError(f"weights must be finite and not negative, but row {bad.argmax()} has {weights[bad][0]}.")
-    raise ValueError("The weights' sum overflows; rescale them." if weights.any() else "All weights are zero.")
-
-
-def _check_resolution(survey: Survey, rows: Any, weights: Array | None) -> None:
+def _check_resolution(report: Report, rows: Any, weights: Array | None) -> None:
     """Refuse columns whose spread the working precision erases, or cannot square."""
-    low, high = (np.asarray(each, np.float64) for each in survey)
-    spread, size = high - low, np.maximum(np.abs(low), np.abs(high))
+    low, high = (np.asarray(each, np.float64) for each in report.survey)
     remedy = "rescale it" if float_type() == np.float64 else "rescale it, or set jax_enable_x64"
-    for column in np.flatnonzero((spread > 0) & (spread < largest_value() ** -0.8)):
+    for column in np.flatnonzero(report.narrow):
         raise ValueError(
             f"Column {column} runs from {low[column]:g} to {high[column]:g}, too narrow for {float_type()} "
             f"to hold its variances; {remedy}."
         )
-    for column in np.flatnonzero(spread <= 64 * epsilon() * size):
+    for column in np.flatnonzero(report.coarse):
         given = np.asarray(rows[:, column])
         given = given if weights is None else given[np.asarray(weights) > 0]
         given_spread = float(given.max()) - float(given.min())
-        if given_spread > 64 * np.finfo(given.dtype if given.dtype.kind == "f" else float).eps * size[column]:
+        if given_spread > 64 * np.finfo(given.dtype if given.dtype.kind == "f" else float).eps * abs(high[column]):
             raise ValueError(
                 f"Column {column} varies by only {given_spread:g} around {high[column]:g}, which {float_type()} cannot "
                 f"resolve. Subtract an offset from it, {remedy}."

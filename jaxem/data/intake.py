@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxem.core.checks import check_shape
-from jaxem.core.numbers import float_type
+from jaxem.core.numbers import float_type, largest_value
 from jaxem.core.trees import is_traced
 from jaxem.data.table import Table
 
@@ -33,7 +33,7 @@ def as_table(data: Any, weights: Any = None, labels: Any = None, n_components: i
         raise ValueError(f"data has {len(x):,} rows, but an array may have at most {MAX_ROWS:,}.")
     table = Table(_on_device(x))
     if weights is not None:
-        weights, filler = _weights_and_filler(table.x, _on_device(_per_row("weights", weights, len(x))))
+        weights, filler = _weights_and_filler(table.x, _as_weights(_per_row("weights", weights, len(x))))
         table = dataclasses.replace(table, weights=weights, filler=filler)
     if labels is not None:
         table = dataclasses.replace(table, labels=_as_labels(_per_row("labels", labels, len(x)), n_components))
@@ -44,6 +44,17 @@ def _per_row(name: str, values: Any, n_rows: int) -> Any:
     values = _as_numbers(name, values)
     check_shape(name, values, (n_rows,), f"{n_rows} rows")
     return values
+
+
+def _as_weights(weights: Any) -> jax.Array:
+    if not is_traced(weights):
+        given = np.asarray(weights, float)
+        bad = ~(np.isfinite(given) & (given >= 0))
+        if bad.any():
+            raise ValueError(f"weights must be finite and not negative, but row {bad.argmax()} has {given[bad][0]}.")
+        if given.any() and not 1 / largest_value() <= given.max() <= largest_value():
+            raise ValueError(f"The largest weight, {given.max():g}, is too extreme for {float_type()}; rescale them.")
+    return _on_device(weights)
 
 
 def _as_labels(labels: Any, n_components: int) -> jax.Array:

@@ -106,6 +106,9 @@ class Family(Support, abc.ABC):
     @abc.abstractmethod
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> Any: ...
 
+    def canonical(self, params: Any) -> Any:
+        return params
+
     @abc.abstractmethod
     def faults(self, params: Any) -> dict[str, Array]: ...
 

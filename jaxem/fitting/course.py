@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.status import Status
+from jaxem.core.trees import is_traced
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.loop import Run, begin
 from jaxem.fitting.problem import Problem
@@ -28,6 +29,8 @@ class Course:
 
     @property
     def ended(self) -> bool:
+        if is_traced(self._runs):
+            raise ValueError("iterate yields on the host, so it cannot be used under jit or vmap. Use fit.")
         return self._driver.out_of_time or not np.any(np.asarray(self._runs.status) == Status.RUNNING)
 
     def advance(self, passes: Any) -> None:

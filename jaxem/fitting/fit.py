@@ -49,7 +49,7 @@ def fit(
         init: `"kmeans"`, `"kmeans++"`, `"rows"`, `"assignments"`, or parameters, which the default only refines.
         weights: One per row. A row of weight 2 counts as two rows.
         labels: The component of each row, or -1 where it is unknown.
-        max_passes: The most passes over the data for each restart. It may be fractional for minibatch algorithms.
+        max_passes: Each restart stops at the first step that brings it to this many passes, which may be fractional.
         max_seconds: A limit on the time, compilation included. It is checked about twice a second, between passes.
         tol: The estimated gain that may remain, in nats a row. The default runs from 1e-7 on small data to 1e-4 on
             large, and is 1e-4 for algorithms with random steps. With 0, exactly `max_passes` passes are made.

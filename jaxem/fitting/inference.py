@@ -103,6 +103,6 @@ def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, d
 
 
 def _check_holds(target: Any, part: Array, n_components: int) -> None:
-    needed = part.dtype if part.dtype.kind == "f" else np.min_scalar_type(n_components - 1)
-    if not np.can_cast(needed, target.dtype, "same_kind" if part.dtype.kind == "f" else "safe"):
-        raise ValueError(f"out has type {target.dtype}, which cannot hold answers of type {needed}.")
+    labels_fit = part.dtype.kind == "i" and target.dtype.kind in "iu" and np.iinfo(target.dtype).max >= n_components - 1
+    if not (labels_fit or np.can_cast(part.dtype, target.dtype, "same_kind" if part.dtype.kind == "f" else "safe")):
+        raise ValueError(f"out has type {target.dtype}, which cannot hold answers of type {part.dtype}.")

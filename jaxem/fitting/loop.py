@@ -58,11 +58,7 @@ def _begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: 
         algorithm.init(model, params, key, n_rows),
         Tally(jnp.int32(0), zero, zero, zero, Info(zero, zero, zero, zero)),
     )
-    run = Run(state, jnp.int32(Status.RUNNING), zero, tally, new_watch(), new_recorder())
-    # Weakly typed numbers in a user's first state would make the loop compile twice.
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)) if jax.typeof(leaf).weak_type else leaf, run
-    )
+    return trees.strongly_typed(Run(state, jnp.int32(Status.RUNNING), zero, tally, new_watch(), new_recorder()))
 
 
 @functools.partial(jax.jit, static_argnames="n_rows")

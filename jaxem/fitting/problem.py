@@ -43,8 +43,9 @@ def pose(model: Model, data: Any, weights: Any, labels: Any, restarts: int) -> P
     _check_memory(model, rows.shape[1], restarts)
     table = as_table(rows, weights, labels, model.n_components)
     problem, report = _study(model, table)
-    if not trees.is_traced(report):
-        inspection.explain(report, model, rows, table)
+    if trees.is_traced(report):
+        return problem._replace(table=table, valid=report.valid_under_jit())
+    inspection.explain(report, model, rows, table)
     return problem._replace(table=table)
 
 
@@ -59,7 +60,7 @@ def check_params(model: Model, params: Any, n_columns: int | None) -> tuple[Any,
     """Refuse invalid parameters. Return them as arrays and, for use under `jit`, whether they are valid."""
     check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
     params = model.check_shapes(params, n_columns)
-    faults, valid = _faults(model, params)
+    params, faults, valid = _examine(model, params)
     if not trees.is_traced(valid) and not valid:
         message, where = next((message, where) for message, where in faults.items() if np.any(where))
         raise ValueError(message.format(np.argmax(np.asarray(where))))
@@ -67,9 +68,9 @@ def check_params(model: Model, params: Any, n_columns: int | None) -> tuple[Any,
 
 
 @jax.jit
-def _faults(model: Model, params: Any) -> tuple[dict[str, Array], Array]:
+def _examine(model: Model, params: Any) -> tuple[Any, dict[str, Array], Array]:
     faults = model.faults(params)
-    return faults, ~jnp.concatenate(list(faults.values())).any()
+    return model.canonical(params), faults, ~jnp.concatenate(list(faults.values())).any()
 
 
 @jax.jit

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
-from jaxem.core.expectation import elbo
+from jaxem.core.expectation import elbo, gain
 from jaxem.core.model import Model
 from jaxem.core.numbers import divide
 from jaxem.core.rules import Soft
@@ -63,11 +63,14 @@ def conclude(model: Model, algorithm: Algorithm, runs: Run, table: Table, glimps
     """Score every run on `table`, and choose the best. Those still running get the status `unfinished`."""
 
     def outcome(run: Run) -> tuple[Result, Array, Array]:
-        params, rule = run.state.params, algorithm.scoring_rule
+        params, rule = model.canonical(run.state.params), algorithm.scoring_rule
         q = dataclasses.replace(table, labels=None).expect(model, params, Soft())
         same = table.labels is None and (isinstance(rule, Soft) or model.hard)
-        objective = elbo(model, params, q if same else table.expect(model, params, rule))
-        ending = jnp.where(run.status == Status.RUNNING, unfinished, run.status)
+        own = q if same else table.expect(model, params, rule)
+        objective, ending = elbo(model, params, own), jnp.where(run.status == Status.RUNNING, unfinished, run.status)
+        if algorithm.noisy:
+            stalled = gain(model, own, model.maximize(own)) > 10 * run.watch.allowed
+            ending = jnp.where((ending == Status.CONVERGED) & stalled, Status.STALLED, ending)
         flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, glimpse), Status.NON_FINITE)
         status = jnp.where((ending == Status.RUNNING) & (flaw < Status.NON_FINITE), ending, jnp.maximum(ending, flaw))
         converged = (ending == Status.CONVERGED) & ((flaw == Status.CONVERGED) | (flaw == Status.COLLAPSED))

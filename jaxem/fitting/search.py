@@ -38,6 +38,7 @@ class Search(NamedTuple):
     """The leader's parameters."""
     status: Array
     objective: Array
+    unit: Array
     seed: Array
     rounds: Array
     failures: Array
@@ -82,6 +83,7 @@ def _open(verdict: Verdict, key: Array, same: Array, trust_agreement: Array) -> 
         result.params,
         result.status_code,
         verdict.objective,
+        verdict.unit,
         seed,
         zero,
         zero,
@@ -108,4 +110,6 @@ def _review(state: Search, verdict: Verdict, patience: Array, same: Array, noise
     going = (failures < patience) & (rounds < MAX_ROUNDS)
     gaps = jnp.abs(divide(state.objective - verdict.objective, verdict.unit) + verdict.shortfalls)
     unresolved = (state.unresolved & ~wins(noise * verdict.unit)) | jnp.any((gaps > 2 * same) & (gaps < noise))
-    return Search(params, state.leader, leading, status, objective, seed, rounds, failures, going, unresolved)
+    return Search(
+        params, state.leader, leading, status, objective, state.unit, seed, rounds, failures, going, unresolved
+    )

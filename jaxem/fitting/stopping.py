@@ -20,11 +20,13 @@ class Watch(NamedTuple):
     streak: Array
     """Checks passed in a row."""
     peak: Array
+    allowed: Array
+    """The tolerance, in the units of the objective."""
 
 
 def new_watch() -> Watch:
     zero, lowest = jnp.int32(0), as_floats(-jnp.inf)
-    return Watch(zero, as_floats(0), zero, lowest, zero, lowest)
+    return Watch(zero, as_floats(0), zero, lowest, zero, lowest, as_floats(0))
 
 
 @jax.jit
@@ -46,10 +48,11 @@ def judge(algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Arra
     else:
         # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
         due, level = 2 * seen >= 3 * watch.checked_at, jnp.abs(change) <= allowed + rounding
+        level &= seen >= 5  # Windows of one pass would take any slow climb for a level.
     streak = jnp.where(level & (info.remaining <= allowed) & (tol > 0), watch.streak + 1, 0)
     peak = jnp.where(jnp.isfinite(info.remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
     watch = watch._replace(seen=seen, objective=objective)
-    watch = trees.select(due, Watch(seen, objective, seen, objective, streak, peak), watch)
+    watch = trees.select(due, Watch(seen, objective, seen, objective, streak, peak, allowed), watch)
     fell = objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding)
     running = (watch.streak < 2) | info.provisional
     return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

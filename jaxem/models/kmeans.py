@@ -135,6 +135,9 @@ class KMeans(Model):
         )
         return KMeansParams(centers)
 
+    def canonical(self, params: KMeansParams) -> KMeansParams:
+        return KMeansParams(self.embed(params.centers))
+
     def faults(self, params: KMeansParams) -> dict[str, Array]:
         return {"Center {} is not finite.": ~jnp.isfinite(params.centers).all(1)}
 

@@ -103,6 +103,9 @@ class Mixture(Model):
         components = self.family.check_shapes(params.components, self.n_components, n_columns)
         return MixtureParams(jnp.asarray(params.weights, numbers.float_type()), components)
 
+    def canonical(self, params: MixtureParams) -> MixtureParams:
+        return params._replace(components=self.family.canonical(params.components))
+
     def faults(self, params: MixtureParams) -> dict[str, Array]:
         return {
             "The weight of component {} is negative or NaN.": ~(params.weights >= 0),

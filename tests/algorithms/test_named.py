@@ -133,6 +133,11 @@ def test_annealing_parts_the_components_that_heat_has_merged(optimum):
     assert gap(0.1) < 1e-5 < 0.05 < gap(0.0)
 
 
+def test_steps_too_small_to_climb_have_not_converged():
+    result = jaxem.fit(MODEL, X, algorithm=jaxem.generalized_em(optax.sgd(1e-7), 64), init=START.params)
+    assert (result.status, result.converged) == (jaxem.Status.STALLED, False)
+
+
 def test_a_component_survives_minibatches_that_miss_it():
     x = np.concatenate([X[:594], 50 + X[:6]])
     start = rough_start("full", x, np.r_[LABELS[:594] > 0, [2] * 6], blur=0)
@@ -146,6 +151,7 @@ def test_a_component_survives_minibatches_that_miss_it():
     [
         (lambda: jaxem.stepwise_em(0), "batch_size"),
         (lambda: jaxem.stepwise_em(step_size=1.5), "step_size"),
+        (lambda: jaxem.stepwise_em(step_size=jaxem.PowerDecay(offset=0)), "offset"),
         (lambda: jaxem.sparse_em(0), "active"),
         (lambda: jaxem.lazy_em(20), "share of the rows"),
         (lambda: jaxem.monte_carlo_em(0), "draws"),

@@ -45,3 +45,9 @@ def test_curves_are_exact_and_the_summary_reads_them():
     assert summary["batch_em"]["passes"] == batch.passes[batch.log_likelihood >= race.optima[1] - 1e-3].min()
     assert [row["reached"] for row in summary.values()] == [2, 2, 0, 2]
     assert next(line for line in str(race).splitlines() if "frozen" in line).split()[1:4] == ["0/2", "never", "never"]
+
+
+def test_kmeans_is_judged_in_units_of_its_own_variance():
+    x = np.random.default_rng(0).uniform(size=(300, 2))
+    passes = [jaxem.compare(jaxem.KMeans(3), x * unit, [], init="rows").summary()[0]["passes"] for unit in (1, 1e-3)]
+    assert passes[0] == passes[1] > 1

@@ -55,6 +55,7 @@ def spoiled(value, row=7, column=1):
         ((X + np.array([0, 1.7e9])).astype(np.int32), None, "Column 1 varies by only"),
         (X, spoiled(-1)[:, 1] ** 3 * (np.arange(300) == 7), "row 7 has -1"),
         (X, np.full(300, np.nan), "row 0 has nan"),
+        (X, np.full(300, 1e-50), "1e-50, is too extreme"),
         (X, np.zeros(300), "All weights are zero"),
         (X, np.ones(299), r"weights has shape \(299,\)"),
         (X, np.arange(300) < 2, "only 2 distinct rows of positive weight"),

@@ -29,3 +29,11 @@ def test_a_sample_stands_for_all_rows_and_never_sees_those_without_weight():
     np.testing.assert_array_equal(plain.x, padded.x)
     assert padded.weight() == 10_000
     assert np.average(plain.x[:, 0], weights=plain.weights) == pytest.approx(x.mean(), rel=1e-3)
+
+
+def test_a_sample_never_misses_a_heavy_row():
+    weights = np.ones(10_000)
+    weights[[17, 9000]] = 5000
+    sample = jax.jit(subsample, static_argnums=1)(as_table(np.arange(10_000.0), weights), 300)
+    assert np.asarray(sample.numbers)[np.asarray(sample.weights) == 5000].tolist() == [17, 9000]
+    assert sample.weight() == weights.sum()

@@ -86,13 +86,29 @@ def test_a_collapsed_restart_is_reported_and_loses():
     assert result.status == Status.CONVERGED
 
 
-def test_equal_components_stay_equal_unless_the_default_parts_them():
+@pytest.mark.parametrize("covariance", ["full", "tied"])
+def test_equal_components_stay_equal_unless_the_default_parts_them(covariance):
     x = NOISE + 10 * GROUPS[:, None]
-    start = maximize("full", x, np.tile([0.3, 0.7], (1000, 1))).params
-    result, _ = fit_and_label("full", x, algorithm=BATCH, init=start)
+    start = maximize(covariance, x, np.tile([0.3, 0.7], (1000, 1))).params
+    result, _ = fit_and_label(covariance, x, algorithm=BATCH, init=start)
     assert (result.status, result.converged) == (Status.COINCIDENT, False)
     np.testing.assert_allclose(*result.params.components.mean, atol=1e-4)
-    assert same_partition(fit_and_label("full", x, init=start)[1], GROUPS)
+    assert same_partition(fit_and_label(covariance, x, init=start)[1], GROUPS)
+
+
+def test_a_thin_direction_is_not_taken_for_a_redundant_column():
+    along = 1e4 + 5 * NOISE[:, 0]
+    x = np.column_stack([along, along + 0.05 * GROUPS + 0.005 * NOISE[:, 1]])
+    start = maximize("full", x, 0.1 + 0.8 * np.eye(2)[GROUPS]).params
+    assert same_partition(fit_and_label("full", x, algorithm=BATCH, init=start)[1], GROUPS)
+
+
+def test_a_large_constant_column_does_not_widen_spheres():
+    x = np.column_stack([NOISE + 10 * GROUPS[:, None], np.full(1000, 20240101)])
+    result, labels = fit_and_label("spherical", x)
+    np.testing.assert_allclose(
+        result.params.components.covariance, maximize("spherical", x, np.eye(2)[labels]).packed, rtol=1e-4
+    )
 
 
 def test_a_warm_start_keeps_its_components():
@@ -120,10 +136,9 @@ def test_a_saddle_is_not_called_an_optimum(covariance):
     separated = np.ptp(np.asarray(each.params.components.mean), axis=1)[:, 0] > 9
     assert not separated.all()
     assert not np.any(each.converged & ~separated)
-    if covariance == "full":
-        for seed in range(5):
-            means = jaxem.fit(model, x, jax.random.key(seed), init="assignments").params.components.mean
-            np.testing.assert_allclose(np.sort(np.ravel(means)), [0, 10], atol=0.15)
+    for seed in range(5):
+        means = jaxem.fit(model, x, jax.random.key(seed), init="assignments").params.components.mean
+        np.testing.assert_allclose(np.sort(np.ravel(means)), [0, 10], atol=0.15)
 
 
 def test_slow_convergence_stops_at_the_optimum():

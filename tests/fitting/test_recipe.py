@@ -48,3 +48,10 @@ def test_large_data_is_searched_on_a_sample_and_finished_on_all_rows():
     assert first.log_likelihood / len(x) > optimum - 1e-3
     assert last.converged
     assert last.log_likelihood / len(x) > optimum - 1e-5
+
+
+@pytest.mark.parametrize("model", [jaxem.KMeans(3), mixture("diag", 3)])
+def test_a_cluster_too_rare_for_the_sample_is_found(model):
+    x = blobs(140_000, 2, 2, spread=10)[0]
+    x[[11, 5000, 70_001, 90_002, 139_000]] += 1e4
+    assert np.bincount(jaxem.predict(model, jaxem.fit(model, x).params, x)).min() == 5

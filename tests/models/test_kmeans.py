@@ -35,6 +35,7 @@ def test_cosine_ignores_length():
     result = jaxem.fit(model, x, algorithm=jaxem.hard_em())
     found = np.asarray(jaxem.predict(model, result.params, x))
     assert same_partition(found, labels)
+    np.testing.assert_allclose(jaxem.log_prob(model, jaxem.KMeansParams(10 * x[:3]), x[:3]), 0, atol=1e-12)
     sums = np.eye(3)[found].T @ (x / np.linalg.norm(x, axis=1, keepdims=True))
     np.testing.assert_allclose(result.params.centers, sums / np.linalg.norm(sums, axis=1, keepdims=True), atol=1e-6)
 

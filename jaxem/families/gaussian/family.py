@@ -44,7 +44,7 @@ class Gaussian(Family):
 
     def __post_init__(self) -> None:
         check_choice("covariance", self.covariance, COVARIANCES)
-        if isinstance(self.reg_covar, int | float | str):
+        if isinstance(self.reg_covar, int | float | str):  # JAX also rebuilds pytrees around placeholders.
             check_number("reg_covar", self.reg_covar, lambda value: value >= 0, "at least 0")
 
     @property
@@ -75,8 +75,9 @@ class Gaussian(Family):
 
     def _floor(self, mean: Array, scale: Array) -> Array:
         """The least diagonal of a scale: wider than the rounding of the mean, and than the floor of its column."""
-        least = jnp.finfo(mean.dtype).tiny ** 0.4 if self.units is None else self.units.floor[None]
-        floor = jnp.maximum(2 * epsilon() * jnp.abs(lax.stop_gradient(mean)), least)
+        floor = jnp.maximum(2 * epsilon() * jnp.abs(lax.stop_gradient(mean)), jnp.finfo(mean.dtype).tiny ** 0.4)
+        if self.units is not None:
+            floor = jnp.maximum(jnp.where(self.units.redundant[None], 0, floor), self.units.floor[None])
         shared_axes = tuple(axis for axis in (0, 1) if scale.shape[axis] == 1)
         return floor.max(shared_axes, keepdims=True)
 
@@ -124,6 +125,9 @@ class Gaussian(Family):
         if params.factored and isinstance(self._type, Diagonal):
             raise ValueError(f"These are the parameters of tied Gaussians, not of {self.covariance} ones.")
         return as_floats(params)
+
+    def canonical(self, params: GaussianParams) -> GaussianParams:
+        return self._type.params(params.mean, self._type.scale(params)) if self._type.shared else params
 
     def faults(self, params: GaussianParams) -> dict[str, Array]:
         scale = self._type.scale(params)

@@ -33,9 +33,9 @@ def measure_units(covariance: Covariance, sample: Block, survey: Survey) -> Unit
     offsets = (x - origin[None]) / unit[None]
     pull = jnp.sqrt(weights) / jnp.maximum(1, jnp.abs(offsets).max(1, keepdims=True))
     residuals = offsets * pull
-    left = covariance.unexplained(residuals)
+    whole, left = jnp.linalg.norm(residuals, axis=0), covariance.unexplained(residuals)
     rounding = epsilon() * jnp.linalg.norm((jnp.abs(x) + jnp.abs(origin[None])) / unit[None] * pull, axis=0)
-    explained = (left <= 16 * rounding) & (left < 1e-2 * jnp.linalg.norm(residuals, axis=0))
+    explained = (left <= 1.5 * rounding + 8 * epsilon() * whole) & (left < 1e-2 * whole)
     redundant = explained | (survey.high == survey.low)
 
     # A redundant column holds only rounding error, so its floor is far above that, and the same for all components.
