@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ def near(folder: Path) -> str:
 
 
 def far(folder: Path) -> str:
-    return _table({report.shape(*shape): _race_gaussians(gaussians(*shape, spread=3000)) for shape in SHAPES})
+    tasks = ((report.shape(*shape), gaussians(*shape, spread=3000)) for shape in SHAPES)
+    return _table({name: _race_gaussians(task, ("gmmx", "TorchGMM")) for name, task in tasks})
 
 
 def kmeans(folder: Path) -> str:
@@ -46,8 +47,12 @@ def kmeans(folder: Path) -> str:
     return _table(results)
 
 
-def _race_gaussians(task: Task) -> dict[str, Outcome]:
-    return _judged(task, {"jaxem": gaussian_peers.jaxem_, **gaussian_peers.PEERS}, mean_log_likelihood)
+def _race_gaussians(task: Task, peers: Iterable[str] = gaussian_peers.PEERS) -> dict[str, Outcome]:
+    return _judged(
+        task,
+        {"jaxem": gaussian_peers.jaxem_, **{name: gaussian_peers.PEERS[name] for name in peers}},
+        mean_log_likelihood,
+    )
 
 
 def _judged(task: Task, contenders: dict[str, Any], score: Callable[[np.ndarray, Any], float]) -> dict[str, Outcome]:

@@ -12,6 +12,8 @@ from bench.race import describe, timed, worker
 from bench.synthetic import Gaussians, Task, gaussians, mean_log_likelihood
 
 CASES = [(("full", 2_000_000, 8, 16), 1.5), (("diag", 1_000_000, 24, 48), 0.8), (("full", 500_000, 5, 10), 2.5)]
+PEERS = ["gmmx"]
+"""The fastest per iteration on these shapes."""
 WITHIN = 1e-3
 JUDGED_ROWS = 100_000
 PEER_SECONDS = 45
@@ -27,7 +29,7 @@ def time_to_optimum(folder: Path) -> str:
         with worker() as call:
             cold, goal, arrivals, whole = call(_ours, task, timeout=600)
         peers = {}
-        for name in ("gmmx", "scikit-learn"):
+        for name in PEERS:
             try:
                 with worker() as call:
                     peers[name] = call(_peer, gaussian_peers.PEERS[name], task, goal, timeout=5 * PEER_SECONDS)
@@ -93,7 +95,7 @@ def _peer(peer: Callable[[Task], gaussian_peers.Iterate], task: Task, goal: floa
 def _from_kmeans(
     peer: Callable[[Task], gaussian_peers.Iterate], task: Task, seed: int
 ) -> Iterator[tuple[float, Gaussians]]:
-    """Both peers seed by scikit-learn's k-means on all rows, and an M step."""
+    """Peers seed by scikit-learn's k-means on all rows, and an M step."""
     from sklearn.mixture import GaussianMixture
 
     started = time.perf_counter()

@@ -28,7 +28,7 @@ def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Arr
     """Labels for the rows of `sample`, as (proposals, rows). After `failures`, moves are fewer and more random."""
     sample = sample.aside()
     block, ranking, n = sample.block(), model.rank(params, sample, ~seed), model.n_components
-    half = _halve(model.embed(block.x), block.weights, ranking.best, n, seed)
+    half = _halve(model, block, ranking.best, seed)
     children, gains = _split_all(model, sample, ranking, half, seed)
     costs, neighbors = _removal_costs(model, block, ranking)
     places = jnp.stack([_places(costs), _places(-gains)])
@@ -46,9 +46,12 @@ def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Arr
     return jax.vmap(one)(jnp.arange(n_proposals))
 
 
-def _halve(points: Array, weights: Array, groups: Array, n_groups: int, seed: Array) -> Array:
+def _halve(model: Model, block: Block, groups: Array, seed: Array) -> Array:
     """Which side of its group's best cut each point is on: 2-means in every group at once, from a random cut."""
+    points, weights, n_groups = model.embed(block.x), block.weights, model.n_components
     offsets = points - group_means(points, weights, groups, n_groups)[groups]
+    if not model.hard:  # In units of the usual spread within a group, a group of two clusters is longest across them.
+        offsets = divide(offsets, (weights[:, None] * jnp.abs(offsets)).sum(0, keepdims=True) / weights.sum())
     direction = hashing.uniform(seed, jnp.arange(points.shape[1])) - 0.5
 
     def improve(_: Array, side: Array) -> Array:

@@ -75,16 +75,20 @@ def _examine(model: Model, params: Any) -> tuple[Any, dict[str, Array], Array]:
 
 @jax.jit
 def _study(model: Model, table: Table) -> tuple[Problem, inspection.Report]:
-    # A few rows for each parameter of a mean or a covariance.
-    sample = subsample(
-        table, max(16384, 64 * model.n_components, 8 * model.row_cost(table.n_columns) // table.n_columns)
-    )
+    sample = subsample(table, _sample_size(model, table.n_columns))
     glimpse = subsample(sample, max(2048, 4 * model.n_components, 2 * table.n_columns))
     report = inspection.inspect(model, table, glimpse)
     n_rows = jnp.asarray(table.n_rows if table.weights is None else jnp.sum(table.weights > 0), float_type())
     adapted = model.adapt(glimpse.block(), report.survey)
     # The table is left out, since returning it would copy it.
     return Problem(adapted, sample, sample, glimpse.aside(glimpse.labels), n_rows, report.fit_for_fitting), report
+
+
+def _sample_size(model: Model, n_columns: int) -> int:
+    """A few rows for each parameter of a component, and more where they are cheap: chance shapes mislead a search."""
+    cost = model.row_cost(n_columns)
+    ample = 0 if model.hard else min(256 * model.n_components, 2**26 // cost)
+    return max(16384, 64 * model.n_components, 8 * cost // n_columns, ample)
 
 
 def _check_memory(model: Model, n_columns: int, restarts: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxem.algorithms.named import hard_em, squarem, stepwise_em
 from jaxem.algorithms.schedules import PowerDecay
@@ -22,6 +22,7 @@ from jaxem.fitting import seeding
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.problem import Problem
 from jaxem.fitting.search import Effort, Search, search
+from jaxem.models.kmeans import KMeans
 
 EFFORTS = {
     2**18: Effort(starts=8, tol=1e-6, max_passes=300, patience=6),
@@ -30,6 +31,8 @@ EFFORTS = {
     math.inf: Effort(starts=1, tol=1e-4, max_passes=30, patience=2),
 }
 """By the most rows × `row_cost` in a pass over the sample. A CPU does 2**22 in about a millisecond."""
+MANY = 32
+"""From this many components on, one start is the best k-means that a search can find."""
 GROWTH = 8
 """How much larger the second sample is, where the first cannot tell two optima apart or has missed a cluster."""
 
@@ -52,9 +55,7 @@ def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, 
     """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration."""
     model, table, sample = problem.model, problem.table, problem.sample
     finish = hard_em() if model.hard else squarem()
-    work = sample.n_rows * model.row_cost(sample.n_columns)
-    effort = next(effort for most, effort in EFFORTS.items() if work <= most)
-    effort = effort._replace(tol=10 * effort.tol) if model.hard else effort
+    effort = _effort(problem)
 
     def search_if(needed: Array, sample: Callable[[], Table], starts: Any) -> Any:
         if not trees.is_traced(needed) and not needed:
@@ -67,6 +68,8 @@ def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, 
         return Plan(search_if(_coincide(problem, init), lambda: sample, _copies(init, restarts or 1)), finish)
 
     seeds = seeding.seed(model, sample, key, init, restarts or effort.starts)
+    if init is None and not model.hard and model.n_components >= MANY:
+        seeds = _put_first(seeds, seeding.from_labels(model, sample, _best_kmeans(problem, key, driver)))
     found = search(problem, finish, seeds, key, effort, driver, varied=init is None)
     # Where passes are cheap, finishing every start costs less than compiling the loop again for one.
     finish_all = restarts or (effort.starts >= 4 and sample.n_rows == table.n_rows)
@@ -79,17 +82,50 @@ def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, 
     return Plan(starts, finish, stepwise_em(step_size=PowerDecay(offset=4.0)) if large else None)
 
 
+def _effort(problem: Problem) -> Effort:
+    work = problem.sample.n_rows * problem.model.row_cost(problem.sample.n_columns)
+    effort = next(effort for most, effort in EFFORTS.items() if work <= most)
+    return effort._replace(tol=10 * effort.tol) if problem.model.hard else effort
+
+
+def _best_kmeans(problem: Problem, key: Array, driver: Driver) -> Array:
+    """Labels of shape (1, rows). A flexible family bends to hide a misplaced component, and k-means cannot."""
+    points, kmeans = _embedded(problem), KMeans(problem.model.n_components)
+    simpler = problem._replace(model=kmeans, table=points, sample=points, glimpse=points)
+    seeds = seeding.seed(kmeans, points, key, "kmeans", 1)
+    return _nearest(
+        kmeans, search(simpler, hard_em(), seeds, key, _effort(simpler), driver, varied=False).leading, points
+    )
+
+
+@jax.jit
+def _embedded(problem: Problem) -> Table:
+    block = problem.sample.block()
+    return Table(problem.model.embed(block.x), block.weights, block.labels)
+
+
+@jax.jit
+def _nearest(kmeans: KMeans, params: Any, points: Table) -> Array:
+    return kmeans.predict(params, points)[None]
+
+
+@jax.jit
+def _put_first(stacked: Any, first: Any) -> Any:
+    return trees.put(stacked, slice(1), first)
+
+
 _subsample = jax.jit(subsample, static_argnames="size")
 
 
 @jax.jit
 def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
-    """Whether to search again, and the rows that fit worse than any in the sample, such as those of a rare cluster."""
+    """Whether to search again, and the rows that fit worse than nearly all in the sample, such as those of a rare cluster."""
     model, table = problem.model, problem.table
-    worst = model.log_prob(found.leading, problem.sample.aside()).min()
+    few = min(table.n_columns + 2, 32)  # So few rows of a cluster cannot hold a component.
+    worst = -lax.top_k(-model.log_prob(found.leading, problem.sample.aside()), few)[0][-1]
     deficits = jnp.maximum(worst - model.log_prob(found.leading, dataclasses.replace(table, labels=None)), 0)
     total = deficits.sum() if table.weights is None else jnp.sum(deficits * table.weights)
-    return found.unresolved | (total > 1e-3 * found.unit), deficits > 0
+    return found.unresolved | (total > (1e-3 + 4 * few / problem.sample.n_rows) * found.unit), deficits > 0
 
 
 @jax.jit
