@@ -61,7 +61,9 @@ def gmmx(task: Task) -> Iterate:
 
     def iterate(n: int) -> Gaussians:
         with jax.default_matmul_precision("highest"):
-            fitted = EMFitter(max_iter=n, tol=0).fit(x, start).gmm
+            result = EMFitter(max_iter=n, tol=0).fit(x, start)
+        assert result.n_iter == n, "It stopped early, on a likelihood that is NaN."
+        fitted = result.gmm
         return Gaussians(fitted.weights_numpy, fitted.means_numpy, fitted.covariances.values_numpy)
 
     return iterate

@@ -11,13 +11,13 @@ from typing import Any
 Contender = Callable[[Any], Callable[[int], Any]]
 """From a task, a function that makes so many iterations and returns what it fitted, on the host."""
 
-ROUNDS = 5
+ROUNDS = 3
 SHORT = 2
 TIMEOUT_SECONDS = 120
 HOPELESS_SECONDS = 20
 """A contender whose first fit takes this long is timed by that fit alone."""
 PATIENCE_SECONDS = 4
-"""A contender sits out the remaining rounds once it has had two, and has been timed for this long."""
+"""A contender sits out the remaining rounds once timed for this long, or for three times as long in its first."""
 
 _iterate: Callable[[int], Any]
 
@@ -43,7 +43,7 @@ class Outcome:
 
     @property
     def done(self) -> bool:
-        measured = len(self.long) >= 2 and sum(self.short + self.long) > PATIENCE_SECONDS
+        measured = sum(self.short + self.long) > PATIENCE_SECONDS * (1 if len(self.long) > 1 else 3)
         return bool(self.problem) or measured or self.cold_seconds > HOPELESS_SECONDS
 
 
@@ -62,6 +62,9 @@ def race(task: Any, contenders: dict[str, Contender]) -> dict[str, Outcome]:
                         _take_turn(workers[name], outcome)
                 except Exception as error:
                     outcome.problem = describe(name, error)
+    for outcome in outcomes.values():
+        if not outcome.problem and outcome.seconds <= 0:
+            outcome.problem = "too noisy"
     return outcomes
 
 
@@ -84,9 +87,11 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 
 def _take_turn(call: Callable[..., Any], outcome: Outcome) -> None:
+    # The first fit of a turn pays for the memory that the others took, so a short one comes last as well.
     outcome.short.append(call(_time, SHORT))
     outcome.extra = outcome.extra or max(3, min(30, round(2 / outcome.short[0])))
     outcome.long.append(call(_time, SHORT + outcome.extra))
+    outcome.short.append(call(_time, SHORT))
 
 
 def _enter(contender: Contender, task: Any) -> tuple[float, Any]:

@@ -36,12 +36,13 @@ def time_to_optimum(folder: Path) -> str:
             except Exception as error:
                 peers[name] = describe(name, error)
         ours, times = statistics.median(arrivals), [each for each in peers.values() if not isinstance(each, str)]
-        ratio = f"**{'' if min(times)[1] else 'over '}{min(times)[0] / ours:.0f}×**" if times else ""
+        ratio = f"**{'' if min(times)[1] else 'over '}{min(times)[0] / ours:.0f}×**" if times and ours < np.inf else ""
         cells = [
             each if isinstance(each, str) else f"{'' if each[1] else 'over '}{each[0]:.1f}" for each in peers.values()
         ]
         reached = f"{np.isfinite(arrivals).sum()}/{N_SEEDS}"
-        rows.append([report.shape(*shape), reached, f"{ours:.2f}", f"{whole:.2f}", f"{cold:.1f}", *cells, ratio])
+        arrived = f"{ours:.2f}" if ours < np.inf else "never"
+        rows.append([report.shape(*shape), reached, arrived, f"{whole:.2f}", f"{cold:.1f}", *cells, ratio])
     return report.table(
         ["data", "seeds that get there", "jaxem", "to convergence", "first fit", *peers, "speed-up"], rows
     )
