@@ -119,7 +119,7 @@ _subsample = jax.jit(subsample, static_argnames="size")
 
 @jax.jit
 def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
-    """Whether to search again, and the rows that fit worse than nearly all in the sample, such as those of a rare cluster."""
+    """Whether to search again, and the rows that fit worse than nearly all in the sample, as a rare cluster's do."""
     model, table = problem.model, problem.table
     few = min(table.n_columns + 2, 32)  # So few rows of a cluster cannot hold a component.
     worst = -lax.top_k(-model.log_prob(found.leading, problem.sample.aside()), few)[0][-1]
