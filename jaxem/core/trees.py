@@ -19,7 +19,20 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX can map over."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    made: Any = dataclasses.dataclass(frozen=True)(cls)
+    statics = [field.name for field in dataclasses.fields(made) if field.metadata.get("static")]
+    leaves = [field.name for field in dataclasses.fields(made) if field.name not in statics]
+
+    # With `register_dataclass`, jax 0.10 takes two classes with like fields for one, and reuses the wrong program.
+    def flatten(node: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
+        return children, (made, *(getattr(node, name) for name in statics))
+
+    def unflatten(fixed: tuple[Any, ...], children: Any) -> Any:
+        return made(**dict(zip(statics, fixed[1:], strict=True)), **dict(zip(leaves, children, strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(made, flatten, unflatten)
+    return made
 
 
 def add(a: T, b: T) -> T:
