@@ -18,14 +18,17 @@ from jaxem.core.ranking import Ranking
 from jaxem.core.rows import Block
 from jaxem.core.rules import Soft
 from jaxem.data.table import Table
-from jaxem.kernels.reductions import group_means
+from jaxem.kernels.reductions import group_means, squared_distances
 
 SPLIT_STEPS = 4
 
 
 @functools.partial(jax.jit, static_argnames="n_proposals")
 def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Array, n_proposals: int) -> Array:
-    """Labels for the rows of `sample`, as (proposals, rows). After `failures`, moves are fewer and more random."""
+    """Labels for the rows of `sample`, as (proposals, rows). After `failures`, moves are fewer and more random.
+
+    Every third turn, the least useful component starts afresh on a knot of outliers, and none is split.
+    """
     sample = sample.aside()
     block, ranking, n = sample.block(), model.rank(params, sample, ~seed), model.n_components
     half = _halve(model, block, ranking.best, seed)
@@ -33,15 +36,20 @@ def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Arr
     costs, neighbors = _removal_costs(model, block, ranking)
     places = jnp.stack([_places(costs), _places(-gains)])
     n_promising = jnp.sum(-jnp.sort(-gains) > jnp.sort(costs))
+    # Half of a large cluster costs more to remove than a small one, until the other half has moved. By the row, less.
+    spare = _places(divide(costs, jax.ops.segment_sum(block.weights, ranking.best, n)))
+    knots, gone = _knots(model, block, ranking), jnp.argmin(spare)
 
     def one(number: Array) -> Array:
-        tries = failures * n_proposals + number
+        turn = failures * n_proposals + number
+        tries = turn - (turn + 1) // 3
         noise = hashing.uniform(hashing.scramble(seed, number), jnp.arange(2 * n)).reshape(2, n)
         # Tries take turns: one shuffles the tops of both lists, and the next goes one further down the splits.
         shuffled = places + noise * jnp.minimum(1.5 * tries, n)
-        orders = jnp.where(tries % 2 == 0, shuffled, places.at[1].set((places[1] - (tries + 1) // 2) % n))
+        orders = jnp.where(tries % 2 == 0, shuffled, jnp.stack([spare, (places[1] - tries // 2) % n]))
         n_moves = jnp.clip(n_promising >> jnp.minimum(tries, 30), 1, max(1, n // 3))
-        return _relabel(ranking, children, neighbors, orders, n_moves)
+        born = _without(ranking, neighbors, jnp.arange(n) == gone).at[knots[turn // 3 % len(knots)]].set(gone)
+        return jnp.where(turn % 3 == 1, born, _relabel(ranking, children, neighbors, orders, n_moves)).astype(jnp.int32)
 
     return jax.vmap(one)(jnp.arange(n_proposals))
 
@@ -82,6 +90,32 @@ def _split_all(model: Model, sample: Table, ranking: Ranking, half: Array, seed:
     return children, jnp.where(sizes.reshape(-1, 2).min(1) >= least, gains, -jnp.inf)
 
 
+def _knots(model: Model, block: Block, ranking: Ranking) -> Array:
+    """The tightest groups among the rows that fit worst, as (groups, rows).
+
+    No split finds a small cluster whose rows several components have shared out, but it shows as such a group.
+    """
+    n_rows, n_columns = len(block.x), block.x.shape[1]
+    size = min(n_rows, max(4, 8 * model.row_cost(n_columns) // (model.n_components * n_columns)))
+    n_worst = max(size, min(512, n_rows // 16))
+    worst = lax.top_k(jnp.where(block.weights > 0, -ranking.log_prob, -jnp.inf), n_worst)[1]
+    points = model.embed(block.x[worst])
+
+    def shift(_: Array, knots: list[Array]) -> list[Array]:
+        return list(lax.top_k(-squared_distances(points, points[knots[1]].mean(1)), size))
+
+    # In many columns, rows are much nearer to their cluster's mean than to each other.
+    alone = jnp.broadcast_to(jnp.arange(n_worst, dtype=jnp.int32)[:, None], (n_worst, size))
+    closeness, nearest = lax.fori_loop(0, 3, shift, [jnp.zeros(alone.shape, points.dtype), alone])
+
+    def choose(tightness: Array, _: None) -> tuple[Array, Array]:
+        members = nearest[jnp.argmax(tightness)]
+        overlaps = (nearest[:, :, None] == members[None, None]).sum((1, 2))
+        return jnp.where(4 * overlaps > size, -jnp.inf, tightness), worst[members]
+
+    return lax.scan(choose, closeness.sum(1), length=4)[1]
+
+
 def _removal_costs(model: Model, block: Block, ranking: Ranking) -> tuple[Array, Array]:
     """What each component's rows would lose without it, and the component that most of them would turn to."""
     n = model.n_components
@@ -110,8 +144,11 @@ def _relabel(ranking: Ranking, children: Array, neighbors: Array, orders: Array,
         return orders, removed.at[gone].set(True), heir.at[split].set(gone)
 
     _, removed, heir = lax.fori_loop(0, n_moves, move, (orders, jnp.zeros(n, bool), jnp.arange(n)))
+    kept, parents = _without(ranking, neighbors, removed), children // 2
+    return jnp.where(heir[parents] == parents, kept, jnp.where(children % 2 == 1, heir[parents], parents))
+
+
+def _without(ranking: Ranking, neighbors: Array, removed: Array) -> Array:
+    """Each row's label once the `removed` components are gone."""
     fallback = jnp.where(removed[ranking.second], neighbors[ranking.best], ranking.second)
-    kept, parents = jnp.where(removed[ranking.best], fallback, ranking.best), children // 2
-    return jnp.where(heir[parents] == parents, kept, jnp.where(children % 2 == 1, heir[parents], parents)).astype(
-        jnp.int32
-    )
+    return jnp.where(removed[ranking.best], fallback, ranking.best)
