@@ -1,0 +1,20 @@
+"""A whole pass of a mixture in one kernel, for Hopper cards. Pallas is imported only when the kernel is called."""
+
+from jaxem.kernels.fused.features import Features, Levels, Linear, Products, SquaredNorm, Squares
+from jaxem.kernels.fused.sums import ROUNDING, fused_sums
+from jaxem.kernels.fused.tiles import Tiles, default_tiles, fits, supports
+
+__all__ = [
+    "ROUNDING",
+    "Features",
+    "Levels",
+    "Linear",
+    "Products",
+    "SquaredNorm",
+    "Squares",
+    "Tiles",
+    "default_tiles",
+    "fits",
+    "fused_sums",
+    "supports",
+]

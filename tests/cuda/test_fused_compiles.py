@@ -1,0 +1,93 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxem.kernels import fused
+from jaxem.kernels.fused import Levels, Linear, Products, SquaredNorm, Squares, fused_sums
+from jaxem.kernels.fused.tiles import MULTIPROCESSORS
+from tests.cuda.cards import A100, H100, MIB, compile_for, mesh_of, needs_compiler, shaped
+
+pytestmark = needs_compiler
+
+
+def shapes(features, n_rows, n_columns, n_components, *restarts):
+    coefficients = shaped(*restarts, n_components, features.count(n_columns))
+    return shaped(n_rows, n_columns), shaped(n_rows), shaped(*restarts, n_columns), coefficients
+
+
+def compiled(features, *sizes, weighted=True, hard=False):
+    def function(x, weights, *rest):
+        return fused_sums(x, weights if weighted else None, *rest, features, hard=hard)
+
+    return compile_for(H100, function, *shapes(features, *sizes))
+
+
+@pytest.mark.parametrize(
+    ("features", "n_rows", "n_columns", "n_components", "hard"),
+    [
+        (Squares(), 10**6, 32, 32, False),
+        (Squares(), 10**6, 32, 1024, False),
+        (Products(), 10**7, 16, 32, False),
+        (SquaredNorm(), 10**7, 32, 32, True),
+    ],
+    ids=str,
+)
+def test_the_target_shapes_stay_in_registers_and_in_bounded_memory(features, n_rows, n_columns, n_components, hard):
+    small = compiled(features, n_rows, n_columns, n_components, hard=hard)
+    large = compiled(features, 10**8 + 1, n_columns, n_components, hard=hard, weighted=False)
+    resident = fused.default_tiles(n_columns, n_components, features).programs // MULTIPROCESSORS
+    launches, memory = (1, 10 * MIB) if n_components <= 64 else (2, 70 * MIB)
+    for program in small, large:
+        assert len(program.kernels) == program.launches == launches
+        assert all(kernel.spilled_bytes == 0 for kernel in program.kernels)
+        assert all(resident * 128 * kernel.registers <= 2**16 for kernel in program.kernels)
+        assert program.temporary_bytes < memory  # Less than a byte for each of the larger one's rows.
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        (Linear(), 1, 1, 1),
+        (Products(), 10**5 + 1, 32, 32),
+        (Squares(), 10**5 + 1, 128, 4096),
+        (SquaredNorm(), 10**5 + 1, 256, 16),
+        (Levels((2,) * 100), 10**5 + 1, 100, 10),
+    ],
+    ids=lambda problem: type(problem[0]).__name__,
+)
+def test_the_extreme_shapes_fit_on_the_chip(problem):
+    assert compiled(*problem).kernels
+
+
+def test_spills_are_seen():
+    function = functools.partial(fused_sums, features=Linear(), tiles=fused.Tiles(64, 1))
+    (kernel,) = compile_for(H100, function, *shapes(Linear(), 10**5, 256, 64)).kernels
+    assert kernel.spilled_bytes > 0
+
+
+@pytest.mark.parametrize(("n_components", "launches"), [(32, 1), (200, 2)])
+def test_restarts_on_eight_cards_share_their_launches_and_one_all_reduce(n_components, launches):
+    mesh, by_rows = mesh_of(H100, 8), jax.P("rows")
+    restarts = jax.vmap(functools.partial(fused_sums, features=Squares()), (None, None, 0, 0))
+
+    @jax.shard_map(mesh=mesh, in_specs=(by_rows, by_rows, jax.P(), jax.P()), out_specs=jax.P())
+    def function(*arguments):
+        return jax.lax.psum(restarts(*arguments), "rows")
+
+    x, weights, *parameters = shapes(Squares(), 8 * 10**7, 32, n_components, 3)
+    rows = [shaped(*each.shape, sharding=jax.NamedSharding(mesh, by_rows)) for each in (x, weights)]
+    program = compile_for(H100, function, *rows, *parameters, count=8)
+    assert (program.launches, program.count("all-reduce"), program.count("all-gather")) == (launches, 1, 0)
+    assert program.temporary_bytes < 128 * MIB
+
+
+@pytest.mark.parametrize(("card", "launches"), [(H100, 1), (A100, 0)], ids=["H100", "A100"])
+def test_a_caller_that_asks_first_compiles_for_any_card(card, launches):
+    def function(x, weights, center, coefficients):
+        if fused.supports(8, 4, Linear()):
+            return fused_sums(x, weights, center, coefficients, Linear())
+        return jnp.dot(Linear()(x), coefficients.T, precision="highest")
+
+    assert compile_for(card, function, *shapes(Linear(), 1000, 8, 4)).launches == launches
