@@ -7,6 +7,15 @@ import jaxem
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the tests marked slow as well")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
+
+
 @pytest.fixture(autouse=True)
 def docstring_names(doctest_namespace):
     """What the docstrings' examples start from: two groups of 100 rows, about (0, 0) and (4, 4)."""

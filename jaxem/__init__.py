@@ -21,19 +21,32 @@ from jaxem.algorithms.sparse import Lazy, Sparse
 from jaxem.analysis.comparison import Comparison, compare
 from jaxem.analysis.criteria import aic, bic, icl, n_parameters
 from jaxem.analysis.implicit import fixed_point
+from jaxem.analysis.selection import Selection, select
+from jaxem.analysis.uncertainty import standard_errors
 from jaxem.core.algorithm import Algorithm, Info, Minibatch, Request
-from jaxem.core.expectation import Expectation, elbo, merge, restate
+from jaxem.core.expectation import Expectation, merge, restate
 from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
+from jaxem.data.sequences import Sequences
+from jaxem.families.density import Density
 from jaxem.families.discrete import Bernoulli, BernoulliParams, Categorical, CategoricalParams
+from jaxem.families.exponential import ExponentialFamily, ExponentialFamilyParams
+from jaxem.families.gamma import Gamma, GammaParams
 from jaxem.families.gaussian import Gaussian, GaussianParams
+from jaxem.families.independent import Independent
+from jaxem.families.linear import FactorAnalyzer, FactorAnalyzerParams, LinearRegression, LinearRegressionParams
+from jaxem.families.multinomial import Multinomial, MultinomialParams
 from jaxem.families.poisson import Poisson, PoissonParams
+from jaxem.families.priors import BetaPrior, DirichletPrior, GammaPrior, NormalPrior
+from jaxem.families.student import StudentT, StudentTParams
 from jaxem.fitting.fit import fit, init_params, iterate
-from jaxem.fitting.inference import log_prob, posterior, predict, sample
+from jaxem.fitting.inference import impute, log_prob, posterior, predict
 from jaxem.fitting.result import Result
-from jaxem.fitting.steps import e_step, expectation, m_step, step
+from jaxem.fitting.simulation import sample
+from jaxem.fitting.steps import e_step, elbo, expectation, m_step, step
 from jaxem.models.kmeans import KMeans, KMeansParams
+from jaxem.models.latent import LatentModel, Nodes
 from jaxem.models.mixture import Mixture, MixtureParams
 
 __all__ = [
@@ -41,25 +54,43 @@ __all__ = [
     "Batch",
     "Bernoulli",
     "BernoulliParams",
+    "BetaPrior",
     "Categorical",
     "CategoricalParams",
     "ClosedForm",
     "Comparison",
     "Cooling",
+    "Density",
+    "DirichletPrior",
     "Expectation",
+    "ExponentialFamily",
+    "ExponentialFamilyParams",
+    "FactorAnalyzer",
+    "FactorAnalyzerParams",
+    "Gamma",
+    "GammaParams",
+    "GammaPrior",
     "Gaussian",
     "GaussianParams",
     "Gradient",
     "Growth",
     "Hard",
     "Incremental",
+    "Independent",
     "Info",
     "KMeans",
     "KMeansParams",
+    "LatentModel",
     "Lazy",
+    "LinearRegression",
+    "LinearRegressionParams",
     "Minibatch",
     "Mixture",
     "MixtureParams",
+    "Multinomial",
+    "MultinomialParams",
+    "Nodes",
+    "NormalPrior",
     "Poisson",
     "PoissonParams",
     "PowerDecay",
@@ -67,10 +98,14 @@ __all__ = [
     "Result",
     "Rule",
     "Sampled",
+    "Selection",
+    "Sequences",
     "Soft",
     "Sparse",
     "Status",
     "Stepwise",
+    "StudentT",
+    "StudentTParams",
     "Tempered",
     "aic",
     "annealed_em",
@@ -86,6 +121,7 @@ __all__ = [
     "generalized_em",
     "hard_em",
     "icl",
+    "impute",
     "incremental_em",
     "information",
     "init_params",
@@ -101,8 +137,10 @@ __all__ = [
     "pytree",
     "restate",
     "sample",
+    "select",
     "sparse_em",
     "squarem",
+    "standard_errors",
     "static",
     "step",
     "stepwise_em",

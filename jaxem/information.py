@@ -15,7 +15,8 @@ from jaxem.core import numbers, trees
 from jaxem.core.checks import check_choice, check_count
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
-from jaxem.fitting.inference import log_prob, sample
+from jaxem.fitting.inference import log_prob
+from jaxem.fitting.simulation import sample
 from jaxem.fitting.steps import e_step
 
 UNITS = {"nats": 1.0, "bits": math.log(2)}

@@ -12,6 +12,8 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import jaxem
+from jaxem.data.dataset import place
+from jaxem.data.intake import take_in
 
 COVARIANCES = ["full", "tied", "diag", "spherical"]
 
@@ -101,6 +103,10 @@ def blobs(n_rows=300, n_columns=2, n_components=3, spread=2.5, seed=0):
 def rough_start(covariance, x, labels, blur=0.3):
     n_components = labels.max() + 1
     return maximize(covariance, x, (1 - blur) * np.eye(n_components)[labels] + blur / n_components)
+
+
+def as_table(x, weights=None):
+    return place(jaxem.KMeans(1), take_in(jaxem.KMeans(1), x, weights)).tables[0]
 
 
 def same_partition(a, b):

@@ -3,10 +3,8 @@
 import abc
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jaxem.algorithms.schedules import Schedule
 from jaxem.core import trees
@@ -69,7 +67,5 @@ class Annealing(Scheduled):
 
     def disturb(self, model: Model, params: Any, step: Array, key: Array) -> Any:
         # Heat merges components, and EM alone never parts equal ones again.
-        free, rebuild = ravel_pytree(model.unconstrain(params, params))
-        noise = self.perturbation * jax.random.normal(key, free.shape, free.dtype)
         cooling = (self.at(step + 1).temperature != self.at(step).temperature) & ~self.settled(step)
-        return trees.select(cooling, model.constrain(rebuild(free + noise), params), params)
+        return trees.select(cooling, model.perturbed(params, key, self.perturbation), params)

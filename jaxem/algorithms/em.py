@@ -60,8 +60,10 @@ class EM(Algorithm):
 
     def init(self, model: Model, params: Any, key: Array, n_rows: int | None = None) -> EMState:
         params = model.check_shapes(params, None)
-        memory, maximizer = self.memory.init(model, params, n_rows), self.m.init(model, params)
-        rate = initial_rate(params) if self._tracks_rate else None
+        if not (model.has_statistics or isinstance(self.memory, Batch) or isinstance(self.m, ClosedForm)):
+            raise ValueError(f"The {type(self.memory).__name__} memory keeps statistics, and this model has none.")
+        maximizer, memory = self.m.init(model, params), self.memory.init(model, params, n_rows)
+        rate = initial_rate(params) if self._tracks_rate and model.closed_form else None
         return EMState(params, params, jnp.int32(0), jax.random.bits(key, dtype=jnp.uint32), memory, maximizer, rate)
 
     def request(self, model: Model, state: EMState) -> Request:
@@ -85,6 +87,8 @@ class EM(Algorithm):
         # Polynomial-decay averaging (Shamir and Zhang, 2013) forgets the early steps without being told how many.
         params = trees.blend(state.params, latest, 8 / as_floats(state.step + 8)) if self.average else latest
         info = info._replace(objective=elbo(model, q.params, q._replace(bound=info.objective)), remaining=remaining)
+        if not self.noisy:
+            params, info = self.m.vetted(maximizer, params, info)
         return EMState(params, latest, state.step + 1, state.seed, memory, maximizer, rate), info
 
     def confirm(self, state: EMState) -> EMState:

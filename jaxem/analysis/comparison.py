@@ -12,16 +12,17 @@ import numpy as np
 from jax import Array
 
 from jaxem.algorithms.named import batch_em
+from jaxem.analysis.text import tabulate
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.checks import check_number, check_type
 from jaxem.core.model import Model
 from jaxem.core.status import Status
+from jaxem.data.intake import take_in
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.fit import MAX_PASSES, plan, prepare
-from jaxem.fitting.inference import log_prob
-from jaxem.fitting.problem import Problem
+from jaxem.fitting.problem import Problem, checked_data
 from jaxem.fitting.steps import e_step
 
 GROWTH = 1.1
@@ -90,13 +91,7 @@ class Comparison:
             costs = [f"{each[name]:.4g}" if each[name] < math.inf else "never" for name in ("passes", "seconds")]
             scores = [f"{each[name]:.6f}" for name in ("log_likelihood", "held_out") if each[name] is not None]
             rows.append([each["algorithm"], f"{each['reached']}/{len(self.optima)}", *costs, *scores])
-        columns = list(zip(*rows, strict=False))
-        widths = [max(map(len, column)) for column in columns]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in zip(*columns, strict=True)
-        ]
-        return "\n".join([f"To within {self.within:g} nats a row of batch EM's optimum (medians over starts):", *lines])
+        return f"To within {self.within:g} nats a row of batch EM's optimum (medians over starts):\n{tabulate(rows)}"
 
 
 def compare(
@@ -108,6 +103,7 @@ def compare(
     restarts: int = 1,
     init: Any = None,
     weights: Any = None,
+    labels: Any = None,
     held_out: Any = None,
     within: float = 1e-3,
     max_passes: float = 1000,
@@ -136,17 +132,20 @@ def compare(
     if tol is not None:
         check_number("tol", tol, lambda nats: nats >= 0, "at least 0")
     named = _by_name(algorithms)
-    problem, key, init = prepare(model, data, key, init, weights, None, restarts)
+    if held_out is not None:
+        checked_data(model, take_in(model, held_out))
+    problem, key, init = prepare(model, take_in(model, data, weights, labels), key, init, restarts)
     stacked = plan(problem, batch_em(), key, init, restarts, Driver()).starts
     starts = [(trees.take(stacked, number), jax.random.fold_in(key, number)) for number in range(restarts)]
-    weight, points = float(problem.table.weight()), []
+    weight, points = float(problem.data.weight()), []
 
     def race(name: str, algorithm: Algorithm | None, tol: float | None, max_passes: float) -> Any:
         for _ in _trace(problem, algorithm, *starts[0], tol, min(2, max_passes)):  # Compiles.
             pass
         for number, start in enumerate(starts):
             for result, seconds in _trace(problem, algorithm, *start, tol, max_passes):
-                unseen = None if held_out is None else float(log_prob(model, result.params, held_out).mean())
+                q = None if held_out is None else e_step(model, result.params, held_out)
+                unseen = None if q is None else float(q.bound / q.weight)
                 seen = float(result.log_likelihood) / weight
                 points.append(Point(name, number, float(result.passes), seconds, seen, unseen, str(result.status)))
         return result.params

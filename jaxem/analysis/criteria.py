@@ -2,13 +2,17 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxem.core.model import Model
 from jaxem.core.rules import Hard, Rule, Soft
-from jaxem.fitting.problem import check_params, checked_table
-from jaxem.fitting.steps import e_step
+from jaxem.data.dataset import Dataset
+from jaxem.data.intake import take_in
+from jaxem.fitting.problem import check_params, checked_data
+
+_expect = jax.jit(Dataset.expect)
 
 
 def n_parameters(model: Model, params: Any) -> int:
@@ -23,7 +27,7 @@ def n_parameters(model: Model, params: Any) -> int:
 
 def aic(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
     """Akaike's criterion: −2 × log-likelihood + 2 × parameters."""
-    return _deviance(model, params, data, weights, Soft())[0] + 2 * n_parameters(model, params)
+    return deviance(model, params, data, weights)[0] + 2 * n_parameters(model, params)
 
 
 def bic(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
@@ -33,17 +37,20 @@ def bic(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
     >>> bool(jaxem.aic(model, params, x) < jaxem.bic(model, params, x) < jaxem.icl(model, params, x))
     True
     """
-    deviance, size = _deviance(model, params, data, weights, Soft())
-    return deviance + jnp.log(size) * n_parameters(model, params)
+    misfit, size = deviance(model, params, data, weights)
+    return misfit + jnp.log(size) * n_parameters(model, params)
 
 
 def icl(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
     """BIC with each row given to its best component, which charges for overlap (Biernacki et al., 2000)."""
-    deviance, size = _deviance(model, params, data, weights, Hard())
-    return deviance + jnp.log(size) * n_parameters(model, params)
+    misfit, size = deviance(model, params, data, weights, Hard())
+    return misfit + jnp.log(size) * n_parameters(model, params)
 
 
-def _deviance(model: Model, params: Any, data: Any, weights: Any, rule: Rule) -> tuple[Array, Array]:
-    table = checked_table(model, data, weights)
-    q = e_step(model, check_params(model, params, table.n_columns)[0], table.x, weights=table.weights, rule=rule)
+def deviance(model: Model, params: Any, data: Any, weights: Any, rule: Rule = Soft()) -> tuple[Array, Array]:
+    """−2 × the bound under `rule`, and the sample size."""
+    if not model.has_likelihood:
+        raise TypeError(f"This {type(model).__name__} has no likelihood for an information criterion to penalize.")
+    rows = checked_data(model, take_in(model, data, weights))
+    q = _expect(rows, model, check_params(model, params, rows.n_columns)[0], rule)
     return -2 * q.bound, q.weight

@@ -8,16 +8,19 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import gmres
 
+from jaxem.core.expectation import elbo
 from jaxem.core.model import Model
 from jaxem.core.numbers import epsilon
 from jaxem.core.rules import Soft
-from jaxem.data.intake import as_table
-from jaxem.data.table import Table
+from jaxem.data.dataset import Dataset, place
+from jaxem.data.intake import take_in
 
 KRYLOV_VECTORS = 40
 
 
-def fixed_point(model: Model, params: Any, data: Any, *, weights: Any = None, labels: Any = None) -> Any:
+def fixed_point(
+    model: Model, params: Any, data: Any, *, weights: Any = None, labels: Any = None, fixed: Any = None
+) -> Any:
     """The converged `params` again, but with the gradients of EM's fixed point in `data`, `weights` and `model`.
 
     A gradient costs some tens of passes and no memory for the fit's iterations. It is as exact as the fit is converged,
@@ -30,16 +33,26 @@ def fixed_point(model: Model, params: Any, data: Any, *, weights: Any = None, la
     >>> round(float(jax.grad(first_mean)(x).sum()), 2)  # Moving every row moves the mean as far.
     1.0
     """
-    table = as_table(data, weights, labels, model.n_components)
-    return _fixed_point(model, lax.stop_gradient(model.check_shapes(params, table.n_columns)), table)
+    rows, params = place(model, take_in(model, data, weights, labels)), lax.stop_gradient(params)
+    params = model.check_shapes(params, rows.n_columns)
+    return _fixed_point(model.holding(params, fixed), params, rows)
+
+
+def score(model: Model, free: Any, reference: Any, data: Dataset) -> Any:
+    """The objective's gradient in unconstrained coordinates. By Fisher's identity, it is the ELBO's."""
+    q = data.expect(model, model.constrain(free, reference), Soft())
+    return jax.grad(lambda free: elbo(model, model.constrain(free, reference), q))(free)
 
 
 @jax.jit
-def _fixed_point(model: Model, params: Any, table: Table) -> Any:
+def _fixed_point(model: Model, params: Any, data: Dataset) -> Any:
     origin, rebuild = ravel_pytree(model.unconstrain(params, params))
 
     def residual(free: Array) -> Array:
-        stepped = model.maximize(table.expect(model, model.constrain(rebuild(free), params), Soft()))
+        if not model.closed_form:
+            # The small ridge pins the coordinates that change nothing.
+            return epsilon() * free - ravel_pytree(score(model, rebuild(free), params, data))[0] / data.weight()
+        stepped = model.maximize(data.expect(model, model.constrain(rebuild(free), params), Soft()))
         return free - ravel_pytree(model.unconstrain(stepped, params))[0]
 
     def solve(linear: Callable[[Array], Array], target: Array) -> Array:

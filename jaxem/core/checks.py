@@ -1,12 +1,17 @@
 """Refusing options and parameters by name. Values that are being traced pass unchecked."""
 
+import dataclasses
 import numbers
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxem.core.numbers import float_type
 from jaxem.core.trees import is_traced
+
+T = TypeVar("T")
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> None:
@@ -28,10 +33,40 @@ def check_number(name: str, value: Any, holds: Callable[[Any], Any], requirement
         raise ValueError(f"{name} must be {requirement}, not {value!r}.")
 
 
+def check_leaf(node: Any, name: str, holds: Callable[[Any], Any], requirement: str) -> None:
+    """Check a field of numbers in a pytree that is being built, and store a list as one array."""
+    value = getattr(node, name)
+    # JAX also rebuilds pytrees, around tracers and placeholders.
+    if isinstance(value, numbers.Real | str | list | tuple | np.ndarray) and not is_traced(value):
+        values = np.asarray(value)
+        if values.dtype.kind not in "iuf" or not np.all(np.isfinite(values) & holds(values)):
+            raise ValueError(f"{name} must be {requirement}, not {value!r}.")
+        object.__setattr__(node, name, values.astype(float) if values.ndim else float(values))
+
+
+def check_prior(node: Any, kind: type) -> None:
+    prior = node.prior
+    if not isinstance(prior, kind) and (dataclasses.is_dataclass(prior) or isinstance(prior, numbers.Real | str)):
+        raise TypeError(f"The prior of {type(node).__name__} must be a jaxem.{kind.__name__}, not {prior!r}.")
+
+
 def check_type(name: str, value: Any, kind: Any, example: str) -> None:
     if not isinstance(value, kind):
         found = f"the class or function {value.__name__} itself" if hasattr(value, "__name__") else type(value).__name__
         raise TypeError(f"{name} must be {example}, not {found}.")
+
+
+def check_arrays(params: Any, kind: Any) -> Any:
+    """Refuse parameters that are not the named tuple `kind`. Return them as arrays in the working precision."""
+    check_type("The parameters", params, kind, f"{kind.__name__}({', '.join(kind._fields)})")
+    return kind(*(jnp.asarray(field, float_type()) for field in params))
+
+
+def check_shapes(params: T, meaning: str, *shapes: tuple[int, ...]) -> T:
+    """Refuse a named tuple whose fields do not have these shapes."""
+    for name, shape in zip(params._fields, shapes, strict=True):  # type: ignore[attr-defined]
+        check_shape(name, getattr(params, name), shape, meaning)
+    return params
 
 
 def check_columns(values: Any, ndim: int, n_columns: int | None) -> int:

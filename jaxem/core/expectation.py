@@ -23,7 +23,7 @@ class Expectation(NamedTuple):
     bound: Array
     """The expected log joint at `params`, plus the entropy of q."""
     weight: Array
-    """The total weight of the rows."""
+    """The total weight of the rows or, for sequences, of their steps."""
     params: Any
     """The parameters that the statistics and the bound were taken at."""
 
@@ -37,17 +37,7 @@ class Expectation(NamedTuple):
 
 
 def elbo(model: Model, params: Any, q: Expectation) -> Array:
-    """The evidence lower bound E_q[log p(x, z | params)] + H(q) + log p(params), in nats over all rows.
-
-    It lies below the log-likelihood by KL(q ‖ p(z | x, params)). The E step maximizes it over `q` and the M step over
-    `params` (Neal and Hinton, 1998).
-
-    >>> model, params, x = example
-    >>> q = jaxem.e_step(model, params, x)
-    >>> better = jaxem.m_step(model, q)
-    >>> bool(jaxem.elbo(model, params, q) < jaxem.elbo(model, better, q) < jaxem.log_prob(model, better, x).sum())
-    True
-    """
+    """E_q[log p(x, z | params)] + H(q) + log p(params): the one function that every algorithm climbs."""
     return _bound_at(model, params, q) + model.log_prior(params)
 
 

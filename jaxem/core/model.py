@@ -1,30 +1,72 @@
 """What the algorithms and the loop ask of a latent-variable model."""
 
 import abc
+import dataclasses
 from typing import TYPE_CHECKING, Any, Self
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jaxem.core.expectation import Expectation
+from jaxem.core.fixed import as_masks, nothing_fixed
 from jaxem.core.ranking import Ranking
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Rule
 from jaxem.core.status import Status
 from jaxem.core.support import Support
+from jaxem.core.trees import internal
+
+NO_CLOSED_FORM = "has no closed-form M step. Leave out the algorithm, or use generalized_em."
 
 
-class Model(abc.ABC):
+@dataclasses.dataclass(frozen=True)
+class Restrictions:
+    """What one fit asks of a model, beyond its definition."""
+
+    fixed: Any = internal()
+    """Masks of the parameters to leave as they are."""
+    active: Array | None = internal()
+    """How many components may have weight. It is a leaf, so that one compiled program serves every number."""
+
+
+class Model(Restrictions, abc.ABC):
     """A joint distribution p(x, z | params). Subclasses are pytrees: sizes are static and numbers are leaves."""
 
     if TYPE_CHECKING:  # A dataclass would take a property here for the default of its field.
 
         @property
         def n_components(self) -> int:
-            """The number of values that a row's latent variable can take."""
+            """The number of values that the latent variable of a row or a step can take."""
 
     hard: bool = False
     """Whether the posterior is always certain, so that EM's steps are not smooth in the parameters."""
+
+    sequential: bool = False
+    """Whether each row is a sequence of steps."""
+
+    @property
+    def has_statistics(self) -> bool:
+        """If not, an expectation holds only the value and the gradient of the ELBO at its own parameters."""
+        return True
+
+    @property
+    def closed_form(self) -> bool:
+        """Whether there is a `maximize`."""
+        return self.has_statistics
+
+    @property
+    def has_bound(self) -> bool:
+        """If not, q is known only by draws, and an expectation's bound lacks the entropy."""
+        return True
+
+    @property
+    def has_likelihood(self) -> bool:
+        """Whether the bound under the `Soft` rule is the log-likelihood."""
+        return True
 
     # The ELBO and its two steps.
 
@@ -35,6 +77,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def expected_log_joint(self, params: Any, q: Expectation) -> Array:
         """E_q[log p(x, z | params)]."""
+
+    def on_trial(self, params: Any) -> Self:
+        """This model, but such that `expected_log_joint` is exact at `params` for the expectations that it takes."""
+        return self
 
     def log_prior(self, params: Any) -> ArrayLike:
         return 0.0
@@ -49,7 +95,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def implied_statistics(self, params: Any) -> Any:
-        """The expected statistics of one row drawn from the model itself."""
+        """The expected statistics of one row, or one step, drawn from the model itself."""
 
     @abc.abstractmethod
     def unconstrain(self, params: Any, reference: Any) -> Any:
@@ -57,7 +103,12 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def constrain(self, free: Any, reference: Any) -> Any:
-        """The inverse of `unconstrain`."""
+        """The inverse of `unconstrain`. Fixed parameters are those of `reference`."""
+
+    def perturbed(self, params: Any, key: Array, deviation: ArrayLike) -> Any:
+        """With normal noise in each unconstrained coordinate."""
+        free, rebuild = ravel_pytree(self.unconstrain(params, params))
+        return self.constrain(rebuild(free + deviation * jax.random.normal(key, free.shape, free.dtype)), params)
 
     def nat(self, q: Expectation) -> Array | float:
         """How much of the objective counts as one nat."""
@@ -69,9 +120,34 @@ class Model(abc.ABC):
 
     # Working on part of the model.
 
+    def holding(self, params: Any, fixed: Any) -> Self:
+        """This model, with the parameters that `fixed` names left out of every M step."""
+        if fixed is None:
+            return self
+        masks = as_masks(params, fixed)
+        self.check_fixed(masks)
+        return dataclasses.replace(self, fixed=masks)
+
+    def check_fixed(self, masks: Any) -> None:
+        """Refuse masks under which the M step is not known."""
+
+    def masks(self, params: Any) -> Any:
+        return nothing_fixed(params) if self.fixed is None else self.fixed
+
+    def alive(self) -> Any:
+        """Which components may have weight."""
+        return True if self.active is None else jnp.arange(self.n_components) < self.active
+
+    def n_alive(self) -> Any:
+        return self.n_components if self.active is None else self.active
+
     def rank(self, params: Any, rows: Rows, seed: Array | None = None) -> Ranking:
         """Each row's two best components or, with a `seed`, two draws from its posterior."""
         raise TypeError(f"{type(self).__name__} cannot rank its components, which sparse_em and lazy_em need.")
+
+    def take(self, params: Any, components: Any) -> Any:
+        """The parameters of `components`, in that order."""
+        raise TypeError(f"{type(self).__name__} has no components to choose from.")
 
     def restrict(self, params: Any, components: Array) -> tuple["Model", Any, Array]:
         """The model of `components` alone, its parameters, and the log of their joint probability."""
@@ -84,7 +160,7 @@ class Model(abc.ABC):
     def resized(self, n_components: int) -> Self:
         raise TypeError(f"{type(self).__name__} cannot change its number of components.")
 
-    # Starting and judging a fit.
+    # Checking parameters and data.
 
     @abc.abstractmethod
     def check_shapes(self, params: Any, n_columns: int | None) -> Any:
@@ -100,7 +176,11 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def row_cost(self, n_columns: int) -> int:
-        """About how many statistics one row adds to: the measure of a model's size and of a pass's work."""
+        """About how many statistics a row or a step adds to: the measure of a model's size and of a pass's work."""
+
+    def length_cost(self, lengths: np.ndarray) -> np.ndarray:
+        """The work on sequences of these lengths, in units of `row_cost`. It refuses those that it cannot take."""
+        return lengths
 
     def support(self) -> Support:
         return Support()
@@ -108,21 +188,42 @@ class Model(abc.ABC):
     def n_parameters(self, params: Any) -> int:
         raise TypeError(f"{type(self).__name__} has no likelihood for an information criterion to penalize.")
 
-    def adapt(self, sample: Block, survey: Survey) -> Self:
+    # Starting and judging a fit. `points` are rows or, for sequences, single steps.
+
+    def adapt(self, points: Block, survey: Survey) -> Self:
         """This model, with whatever it takes from the data as a whole, such as the units of the columns."""
         return self
 
+    def clustering(self, n_columns: int) -> "Model | None":
+        """A model of points whose `seed` can start this one. Without one, a fit starts from `random_start`."""
+        return None
+
+    def from_clusters(self, params: Any) -> Any:
+        """A start, from parameters of `clustering`."""
+        return params
+
+    def to_clusters(self, params: Any) -> Any:
+        return params
+
     def embed(self, x: Array) -> Array:
-        """Rows as points whose Euclidean distances suit seeding."""
+        """Points in coordinates whose Euclidean distances suit seeding."""
         return x
 
-    @abc.abstractmethod
-    def seed(self, sample: Rows, block: Block) -> Any:
-        """Sound parameters for rows that all have labels. `block` holds the rows of `sample`."""
+    def seed(self, points: Rows, block: Block) -> Any:
+        """Sound parameters for points that all have labels. `block` holds them."""
+        raise TypeError(f"{type(self).__name__} has no M step for labelled rows.")
 
-    def diagnose(self, params: Any, sample: Rows) -> ArrayLike:
+    def random_start(self, points: Rows, block: Block, key: Array) -> Any:
+        """As `seed`, but the labels are random, unless the user gave them."""
+        raise TypeError(f"{type(self).__name__} needs starting parameters: pass them as init.")
+
+    def diagnose(self, params: Any, points: Rows) -> ArrayLike:
         """`COLLAPSED` or `COINCIDENT` if the parameters are, and otherwise `CONVERGED`."""
         return Status.CONVERGED
+
+    def merit(self, params: Any, objective: Array) -> Array | None:
+        """What ranks restarts, if anything does."""
+        return objective
 
     # Using a fit.
 
@@ -133,7 +234,12 @@ class Model(abc.ABC):
     def posterior(self, params: Any, rows: Rows, top: int | None) -> Any: ...
 
     @abc.abstractmethod
-    def predict(self, params: Any, rows: Rows) -> Array: ...
+    def predict(self, params: Any, rows: Rows) -> Any: ...
+
+    def impute(self, params: Any, rows: Rows) -> Array:
+        """The rows, with a guess for every value. Only those for missing ones matter."""
+        raise TypeError(f"{type(self).__name__} cannot impute missing values.")
 
     @abc.abstractmethod
-    def sample(self, params: Any, key: Array, n: int) -> tuple[Array, Array]: ...
+    def sample(self, params: Any, key: Array, n: Any, covariates: Array | None) -> tuple[Any, Any]:
+        """`n` is a count or, for sequences, says of each step whether it opens one."""

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxem.core import hashing, numbers
-from jaxem.core.rows import Block
+from jaxem.core import hashing
+from jaxem.core.numbers import log, weighted
 from jaxem.core.trees import pytree
 
 
@@ -17,15 +17,18 @@ class Rule(abc.ABC):
     """An E rule. Subclasses are pytrees."""
 
     @abc.abstractmethod
-    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
-        """From log joints (components, rows), return q in the same shape and each row's bound."""
+    def weigh(self, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
+        """From log joints (components, rows), return q in the same shape and each row's bound.
+
+        `numbers` gives each row a number, on which its draws depend. Inside a dynamic program, a row is one choice.
+        """
 
 
 @pytree
 class Soft(Rule):
     """q is the posterior, and the bound is the log-likelihood."""
 
-    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+    def weigh(self, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
         return softmax(scores)
 
 
@@ -33,7 +36,7 @@ class Soft(Rule):
 class Hard(Rule):
     """q is certain of the best component, and the bound is that component's log joint."""
 
-    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+    def weigh(self, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
         return jax.nn.one_hot(argmax(scores), len(scores), dtype=scores.dtype, axis=0), scores.max(0)
 
 
@@ -43,7 +46,7 @@ class Tempered(Rule):
 
     temperature: Any
 
-    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+    def weigh(self, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
         q, bounds = softmax(scores * (1 / self.temperature))
         return q, bounds * self.temperature
 
@@ -54,12 +57,12 @@ class Sampled(Rule):
 
     draws: Any = 1
 
-    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
+    def weigh(self, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
         if key is None:
             raise ValueError("The Sampled rule needs a key.")
         posterior, bounds = softmax(scores)
         upper = jnp.cumsum(lax.stop_gradient(posterior), axis=0)
-        seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), block.numbers)
+        seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), numbers)
 
         def tally(draw: Array, reached: Array) -> Array:
             return reached + ((hashing.uniform(seeds, draw) * upper[-1])[None] <= upper)
@@ -76,16 +79,16 @@ class Given(Rule):
 
     responsibilities: Array
 
-    def weigh(self, scores: Array, block: Block, key: Array | None) -> tuple[Array, Array]:
-        q = self.responsibilities[block.numbers].T
-        return q, numbers.weighted(q, scores - numbers.log(q)).sum(0)
+    def weigh(self, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
+        q = self.responsibilities[numbers].T
+        return q, weighted(q, scores - log(q)).sum(0)
 
 
-def given_labels(scores: Array, block: Block) -> Array:
+def given_labels(scores: Array, labels: Array | None) -> Array:
     """Rule out every other component for the rows that have a label."""
-    if block.labels is None:
+    if labels is None:
         return scores
-    possible = (block.labels[None] < 0) | (block.labels[None] == jnp.arange(len(scores))[:, None])
+    possible = (labels[None] < 0) | (labels[None] == jnp.arange(len(scores))[:, None])
     return jnp.where(possible, scores, -jnp.inf)
 
 

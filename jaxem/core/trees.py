@@ -1,6 +1,7 @@
 """Declaring pytrees, and arithmetic on them."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -16,7 +17,12 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def internal(is_static: bool = False) -> Any:
+    """A field that a fit fills in."""
+    return dataclasses.field(default=None, kw_only=True, repr=False, metadata={"static": is_static})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX can map over."""
     made: Any = dataclasses.dataclass(frozen=True)(cls)
@@ -33,6 +39,12 @@ def pytree(cls: type[T]) -> type[T]:
 
     jax.tree_util.register_pytree_with_keys(made, flatten, unflatten)
     return made
+
+
+def named_leaves(tree: Any, is_leaf: Any = None) -> list[tuple[tuple[str, ...], Any]]:
+    """Each leaf, after the names or positions that lead to it."""
+    leaves = jax.tree.leaves_with_path(tree, is_leaf)
+    return [(tuple(jax.tree_util.keystr((key,), simple=True) for key in path), leaf) for path, leaf in leaves]
 
 
 def add(a: T, b: T) -> T:
@@ -75,6 +87,11 @@ def put(tree: T, index: Any, values: T) -> T:
 def total(tree: T) -> T:
     """Sum over the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf.sum(0), tree)
+
+
+def concatenate(parts: Sequence[T]) -> T:
+    """Join trees along the leading axis of every leaf."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
 
 def zeros_like(tree: T) -> T:

@@ -11,10 +11,17 @@ from jaxem.core.algorithm import Focused, Request, Selection
 from jaxem.core.expectation import Expectation, zero_expectation
 from jaxem.core.model import Model
 from jaxem.core.rows import Block
+from jaxem.data.dataset import Dataset
+from jaxem.data.sampling import join
 from jaxem.data.selection import select
 from jaxem.data.table import Table
 from jaxem.kernels import device
 from jaxem.kernels.reductions import any_in_batch, update_if
+
+ONE_TABLE = (
+    "sparse_em and lazy_em reorder the rows, so they need a dense array on one device: no sequences, sparse matrix, "
+    "mesh or Stream."
+)
 
 
 class Gathered(NamedTuple):
@@ -24,10 +31,20 @@ class Gathered(NamedTuple):
     current: Array
 
 
-def nothing_gathered(request: Request, table: Table) -> Gathered | None:
+def focusable(request: Request, data: Dataset) -> Dataset:
+    """`data` in the one table that a request with a focus needs."""
+    if request.focus is None:
+        return data
+    if data.mesh is not None or data.tables[0].span is not None:
+        raise ValueError(ONE_TABLE)
+    return Dataset((join(data.tables),))
+
+
+def nothing_gathered(request: Request, data: Dataset) -> Gathered | None:
     if request.focus is None:
         return None
-    return Gathered(trees.zeros_like(jax.eval_shape(_gather, table, request.focus.selection)), jnp.asarray(False))
+    rows = jax.eval_shape(_gather, data.tables[0], request.focus.selection)
+    return Gathered(trees.zeros_like(rows), jnp.asarray(False))
 
 
 def focused_pass(model: Model, request: Request, table: Table, gathered: Gathered) -> tuple[Focused, Gathered]:
@@ -48,7 +65,7 @@ def focused_pass(model: Model, request: Request, table: Table, gathered: Gathere
     rows = update_if(focus.refresh | ~gathered.current, lambda _: _gather(table, selection), gathered.block)
 
     def expect(model: Model, params: Any, rows: Block) -> Expectation:
-        return Table(rows.x, rows.weights, rows.labels, rows.numbers).expect(model, params, rule)
+        return Table(rows.x, rows.weights, rows.labels, rows.numbers, gaps=table.gaps).expect(model, params, rule)
 
     def among(block: tuple[Block, Array]) -> tuple[Any, Array, Array]:
         few, their_params, log_probability = model.restrict(params, block[1])

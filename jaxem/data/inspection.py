@@ -1,23 +1,26 @@
-"""Finding what is wrong with the values in a table, and saying where."""
+"""Finding what is wrong with the values in the data, and saying where."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxem.core import trees
 from jaxem.core.hashing import scramble
 from jaxem.core.model import Model
-from jaxem.core.numbers import epsilon, float_type, largest_value
+from jaxem.core.numbers import as_floats, epsilon, float_type, largest_value
 from jaxem.core.rows import Block, Survey
 from jaxem.core.support import Support
-from jaxem.core.trees import is_traced
+from jaxem.data.arrays import narrowed
+from jaxem.data.dataset import Dataset
+from jaxem.data.intake import Input
 from jaxem.data.table import Table
 
 
 class Validity(NamedTuple):
-    """Whether each part of a table is valid."""
+    """Whether each part of the data is valid."""
 
     values: Array
     weights: Array
@@ -41,36 +44,46 @@ class Report(NamedTuple):
 
 
 @jax.jit
-def validate(model: Model, table: Table) -> Validity:
-    def count(block: Block) -> Array:
-        return jnp.sum(~model.support().admits(block.x), dtype=float_type())
+def validate(model: Model, data: Dataset) -> Validity:
+    def count(table: Table) -> Array:
+        def bad_values(block: Block) -> Array:
+            return jnp.sum(~model.support().admits(block.x[:, :, 1] if table.sparse else block.x), dtype=float_type())
 
-    weight, weights, labels = table.weight(), table.weights, table.labels
-    return Validity(
-        table.sum(count, table.n_columns) == 0,
-        (weight > 0) & jnp.isfinite(weight) & (weights is None or (weights >= 0).all()),
-        jnp.asarray(labels is None or ((labels >= -1) & (labels < model.n_components)).all()),
-    )
+        steps = table.steps()
+        weights, labels = table.weights, steps.labels
+        counts = [
+            steps.sum(bad_values, steps.x[0].size),
+            0 if weights is None else jnp.sum(~(weights >= 0)),
+            0 if labels is None else jnp.sum((labels < -1) | (labels >= model.n_components), where=_counted(steps)),
+        ]
+        return jnp.stack(as_floats(counts))
+
+    values, weights, labels = data.total(count) == 0
+    return Validity(values, weights & (data.weight() > 0) & jnp.isfinite(data.weight()), labels)
 
 
-def refuse_invalid(validity: Validity, model: Model, rows: Any, table: Table, first_row: int = 0) -> None:
-    """Raise an error that says where the fault is, unless under `jit`. `rows` is `table.x` as the user gave it."""
-    if is_traced(validity):
+def refuse_invalid(validity: Validity, model: Model, given: Input) -> None:
+    """Raise an error that says where the fault is, unless under `jit`."""
+    if trees.is_traced(validity):
         return
     if not validity.weights:
         raise ValueError("All weights are zero.")
     if not validity.values:
-        _refuse_values(model.support(), rows, table, first_row)
+        refuse_values(model.support(), given)
 
 
-def inspect(model: Model, table: Table, sample: Table) -> Report:
+def survey_of(data: Dataset) -> Survey:
+    parts = trees.concatenate(data.each(lambda table: jax.tree.map(lambda each: each[None], _survey(table.steps()))))
+    return Survey(parts.low.min(0), parts.high.max(0))
+
+
+def inspect(model: Model, data: Dataset, points: Table, survey: Survey) -> Report:
     """All that must be known of the data before `model` is fitted to it."""
     n_needed = model.n_components if model.support().continuous else 1
-    x = table.x if table.filler is None else table.block().x
-    n_distinct = _count_distinct(sample)
-    if sample.n_rows < table.n_rows:
-        n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(table), lambda: n_distinct)
-    validity, survey = validate(model, table), _survey(x)
+    n_distinct = _count_distinct(Dataset((points,))) if n_needed > 1 else jnp.asarray(1)
+    if points.n_rows < data.size and n_needed > 1:
+        n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(data), lambda: n_distinct)
+    validity = validate(model, data)
     valid = jnp.stack(validity).all() & (n_distinct >= n_needed) & (survey.low <= survey.high).all()
     spread, size = survey.high - survey.low, jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
     # k-means has one variance for all columns, so only the widest must be wide enough.
@@ -79,63 +92,79 @@ def inspect(model: Model, table: Table, sample: Table) -> Report:
     return Report(validity, survey, n_distinct, valid, *flags)
 
 
-def explain(report: Report, model: Model, rows: Any, table: Table) -> None:
+def explain(report: Report, model: Model, given: Input) -> None:
     """Raise an error for the first thing that `report` found."""
     report = jax.device_get(report)
     unobserved = report.survey.low > report.survey.high
     if report.validity.weights and unobserved.any():
         raise ValueError(f"Column {unobserved.argmax()} has no observed value: it is all NaN.")
-    refuse_invalid(report.validity, model, rows, table)
-    _check_resolution(report, rows, table.weights)
+    refuse_invalid(report.validity, model, given)
+    _check_resolution(report, given)
     if not report.fit_for_fitting:
-        counted = "" if table.weights is None else " of positive weight"
+        counted = ("steps" if given.sequential else "rows") + ("" if given.weights is None else " of positive weight")
         raise ValueError(
-            f"The data has only {report.n_distinct} distinct rows{counted}, for {model.n_components} components."
+            f"The data has only {report.n_distinct} distinct {counted}, for {model.n_components} components."
         )
 
 
-def _refuse_values(support: Support, rows: Any, table: Table, first_row: int) -> None:
-    bad = ~np.asarray(support.admits(table.x.astype(float_type())))
-    if table.weights is not None:
-        bad &= np.asarray(table.weights)[:, None] > 0
-    row, column = np.unravel_index(bad.argmax(), bad.shape)
-    value, place = float(rows[row, column]), f"row {first_row + row}, column {column}"
+def refuse_values(support: Support, given: Input) -> None:
+    """Raise an error for the first value that cannot be scored."""
+    values, counted = given.values[:, 1:] if given.sparse else given.values, given.counted()
+    size = max(1, 2**22 // values.shape[1])
+    for start in range(0, len(values), size):
+        chunk = np.asarray(narrowed(values[start : start + size]), float_type())
+        bad = ~np.asarray(support.admits(jnp.asarray(chunk)))
+        if given.sequential:
+            bad &= ~np.isnan(chunk).all(1, keepdims=True)
+        if counted is not None:
+            bad &= counted[start : start + size, None]
+        if bad.any():
+            position, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
+            value, place = float(values[start + position, column]), given.place(start + position, column)
+            raise ValueError(_fault(value, place, support.describe(column)))
+    raise ValueError("The data has no observed value: it is all NaN.")
+
+
+def _fault(value: float, place: str, requirement: str) -> str:
     if np.isnan(value):
-        raise ValueError(f"The data is NaN at {place}, and this model does not take missing values.")
+        return f"The data is NaN at {place}, and this model does not take missing values there."
     if np.isinf(value):
-        raise ValueError(f"The data is infinite at {place}.")
+        return f"The data is infinite at {place}."
     if abs(value) > largest_value():
-        raise ValueError(
+        return (
             f"The value {value:g} at {place} overflows {float_type()} when squared. Rescale it, or set jax_enable_x64."
         )
-    raise ValueError(f"The value {value:g} at {place} must be {support.description}.")
+    return f"The value {value:g} at {place} must be {requirement}."
 
 
-def _survey(x: Array) -> Survey:
+def _counted(table: Table) -> Array | None:
+    return None if table.weights is None else table.weights > 0
+
+
+def _survey(table: Table) -> Survey:
     def extremes(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
         return jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
 
-    x, infinity = lax.stop_gradient(x).astype(float_type()), float_type().type(np.inf)
-    return Survey(
-        *lax.reduce(
-            tuple(jnp.where(jnp.isnan(x), each, x) for each in (infinity, -infinity)),
-            (infinity, -infinity),
-            extremes,
-            (0,),
-        )
-    )
+    x, infinity, counted = lax.stop_gradient(table.x).astype(float_type()), float_type().type(np.inf), _counted(table)
+    if table.sparse:
+        zeros = jnp.zeros(table.n_columns, x.dtype)
+        return Survey(zeros, zeros.at[x[:, :, 0].astype(jnp.int32)].max(x[:, :, 1]))
+    absent = jnp.isnan(x) if counted is None else jnp.isnan(x) | ~counted[:, None]
+    starts = infinity, -infinity
+    return Survey(*lax.reduce(tuple(jnp.where(absent, each, x) for each in starts), starts, extremes, (0,)))
 
 
-def _count_distinct(table: Table) -> Array:
+def _count_distinct(data: Dataset) -> Array:
     def fingerprints(block: Block) -> Array:
         words = lax.bitcast_convert_type(jnp.where(block.x == 0, 0, block.x), jnp.uint32).reshape(len(block.x), -1)
         return scramble(scramble(0, jnp.arange(words.shape[1]))[None], words).sum(1, dtype=jnp.uint32)
 
-    ordered = jnp.sort(lax.stop_gradient(table).map(fingerprints, table.n_columns))
+    parts = lax.stop_gradient(data).each(lambda table: table.steps().map(fingerprints, table.n_columns))
+    ordered = jnp.sort(jnp.concatenate(parts))
     return 1 + jnp.sum(ordered[1:] != ordered[:-1])
 
 
-def _check_resolution(report: Report, rows: Any, weights: Array | None) -> None:
+def _check_resolution(report: Report, given: Input) -> None:
     """Refuse columns whose spread the working precision erases, or cannot square."""
     low, high = (np.asarray(each, np.float64) for each in report.survey)
     remedy = "rescale it" if float_type() == np.float64 else "rescale it, or set jax_enable_x64"
@@ -145,10 +174,10 @@ def _check_resolution(report: Report, rows: Any, weights: Array | None) -> None:
             f"to hold its variances; {remedy}."
         )
     for column in np.flatnonzero(report.coarse):
-        given = np.asarray(rows[:, column])
-        given = given if weights is None else given[np.asarray(weights) > 0]
-        given_spread = float(given.max()) - float(given.min())
-        if given_spread > 64 * np.finfo(given.dtype if given.dtype.kind == "f" else float).eps * abs(high[column]):
+        values, counted = np.asarray(given.values[:, column]), given.counted()
+        values = values if counted is None else values[counted]
+        given_spread = float(np.nanmax(values)) - float(np.nanmin(values))
+        if given_spread > 64 * np.finfo(values.dtype if values.dtype.kind == "f" else float).eps * abs(high[column]):
             raise ValueError(
                 f"Column {column} varies by only {given_spread:g} around {high[column]:g}, which {float_type()} cannot "
                 f"resolve. Subtract an offset from it, {remedy}."

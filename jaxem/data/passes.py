@@ -3,21 +3,27 @@
 from typing import Any
 
 from jaxem.core.algorithm import BatchSize, Request, count_batches
+from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
+from jaxem.data.dataset import Dataset
 from jaxem.data.focus import Gathered, focused_pass
 from jaxem.data.sampling import minibatch
 from jaxem.data.table import Table
 
 
 def serve(
-    model: Model, request: Request, table: Table, batch_size: BatchSize, gathered: Gathered | None
+    model: Model, request: Request, data: Dataset, batch_size: BatchSize, gathered: Gathered | None
 ) -> tuple[Any, Gathered | None]:
     """The answer to `request`, and what to hand to the next call. The first call takes `nothing_gathered`."""
     if gathered is not None:
-        return focused_pass(model, request, table, gathered)
-    if request.minibatch is None:
-        return table.expect(model, request.params, request.rule, request.key), None
+        return focused_pass(model, request, data.tables[0], gathered)
+    params, rule, key, which = request[:4]
+    if which is None:
+        return data.expect(model, params, rule, key), None
     if batch_size is None:
         raise ValueError("An algorithm that requests a minibatch must have a batch_size.")
-    q = minibatch(table, batch_size, request.minibatch).expect(model, request.params, request.rule, request.key)
-    return q.times(count_batches(table.n_rows, batch_size)), None
+
+    def share(table: Table) -> Any:
+        return minibatch(table, data.n_rows, batch_size, which).expect(model, params, rule, key)[:3]
+
+    return Expectation(*data.total(share), params).times(count_batches(data.n_rows, batch_size)), None

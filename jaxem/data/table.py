@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxem.core import trees
@@ -26,7 +27,7 @@ PLAIN_SUM_BLOCKS = 64
 
 @pytree
 class Table:
-    """`Rows` held in arrays. `x` keeps its own type, and is cast a block at a time."""
+    """`Rows` held in arrays, in the shapes of a `Block`. `x` keeps its own type, and is cast a block at a time."""
 
     x: Array
     weights: Array | None = None
@@ -34,7 +35,13 @@ class Table:
     numbers: Array | None = None
     """The rows' numbers, if they were taken from a larger table."""
     filler: Array | None = None
-    """A row that stands in for those of weight 0, whose own values might overflow."""
+    """Its first row stands in for rows of weight 0 and for steps that are not there, whose values might overflow."""
+    lengths: Array | None = None
+    first: Array | None = None
+    """Without `numbers`, its first entry is the number of the first row."""
+    gaps: int | None = static(default=0)
+    columns: int | None = static(default=None)
+    """Of a sparse matrix."""
     seldom: bool = static(default=False)
     """Whether the program at hand reads these rows only a few times."""
 
@@ -44,17 +51,50 @@ class Table:
 
     @property
     def n_columns(self) -> int:
-        return self.x.shape[1]
+        return self.columns or self.x.shape[-1]
+
+    @property
+    def span(self) -> int | None:
+        return self.x.shape[1] if self.x.ndim == 3 else None
+
+    @property
+    def sparse(self) -> bool:
+        return self.columns is not None
+
+    @property
+    def size(self) -> int:
+        """The rows or, for sequences, their steps."""
+        return self.n_rows * (1 if self.lengths is None else self.x.shape[1])
 
     @property
     def load(self) -> float:
-        return self.n_rows / 64 if self.seldom else self.n_rows
+        return self.size / 64 if self.seldom else self.size
+
+    def work(self, model: Model) -> float:
+        if self.sparse:
+            return 4 * self.x.size * model.n_components
+        steps = 1 if self.span is None else float(model.length_cost(np.array([self.span]))[0])
+        return self.n_rows * steps * model.row_cost(self.n_columns)
+
+    def any_gaps(self) -> Array:
+        return jnp.isnan(self.x).any()
 
     def aside(self, labels: Array | None = None) -> "Table":
         """These rows, for work outside the loop."""
         return dataclasses.replace(self, labels=labels, seldom=True)
 
+    def steps(self) -> "Table":
+        """Each step of each sequence as a row, with weight 0 if it is not there. Other tables stay as they are."""
+        if self.lengths is None:
+            return self
+        weights = jnp.ones(self.n_rows, float_type()) if self.weights is None else self.weights
+        shares = (_present(self.x, weights, self.lengths) * weights[:, None]).ravel()
+        labels = None if self.labels is None else self.labels.ravel()
+        return Table(self.x.reshape(self.size, -1), shares, labels, filler=self.filler, gaps=self.gaps)
+
     def weight(self) -> Array:
+        if self.lengths is not None:
+            return (self.lengths.astype(float_type()) * (1 if self.weights is None else self.weights)).sum()
         return jnp.asarray(self.n_rows, float_type()) if self.weights is None else self.weights.sum()
 
     def expect(self, model: Model, params: Any, rule: Rule, key: Array | None = None) -> Expectation:
@@ -67,19 +107,22 @@ class Table:
             taken = jax.vmap(lambda start: lax.dynamic_slice_in_dim(values, start, run, allow_negative_indices=False))
             return taken(starts).reshape(-1, *values.shape[1:])
 
-        x, weights, labels, numbers = self._columns(runs)
-        index = (starts[:, None] + jnp.arange(run)[None]).ravel()
+        x, weights, labels, numbers, lengths = self._per_row(runs)
         weights = factor.astype(float_type()) if weights is None else weights * factor
-        return Table(x, weights, labels, index if numbers is None else numbers, self.filler)
+        numbers = self._numbers((starts[:, None] + jnp.arange(run)[None]).ravel()) if numbers is None else numbers
+        return Table(x, weights, labels, numbers, self.filler, lengths, gaps=self.gaps, columns=self.columns)
 
     def block(self, start: Any = 0, size: int | None = None) -> Block:
         """`size` rows from `start`, or all of them."""
         size = self.n_rows if size is None else size
-        x, weights, labels, numbers = self._columns(lambda each: lax.dynamic_slice_in_dim(each, start, size))
+        x, weights, labels, numbers, lengths = self._per_row(lambda each: lax.dynamic_slice_in_dim(each, start, size))
         weights = jnp.ones(size, float_type()) if weights is None else weights
+        numbers = self._numbers(start + jnp.arange(size)) if numbers is None else numbers
+        present = None if lengths is None else _present(x, weights, lengths)
         if self.filler is not None:
-            x = jnp.where(weights[:, None] > 0, x, self.filler[None])
-        return Block(x.astype(float_type()), weights, start + jnp.arange(size) if numbers is None else numbers, labels)
+            real = weights > 0 if present is None else present
+            x = jnp.where(real[..., None], x, jnp.broadcast_to(self.filler[0], x.shape))
+        return Block(x.astype(float_type()), weights, numbers, labels, lengths, present)
 
     def sum(self, function: Callable[[Block], T], width: int) -> T:
         n_blocks, size = self._blocking(width)
@@ -113,16 +156,23 @@ class Table:
         empty = jax.tree.map(lambda leaf: jnp.zeros((self.n_rows, *leaf.shape[1:]), leaf.dtype), shapes)
         return lax.fori_loop(0, n_blocks, write, empty)
 
-    def _columns(self, pick: Callable[[Array], Array]) -> Any:
-        return jax.tree.map(pick, (self.x, self.weights, self.labels, self.numbers))
+    def _per_row(self, pick: Callable[[Array], Array]) -> Any:
+        return jax.tree.map(pick, (self.x, self.weights, self.labels, self.numbers, self.lengths))
+
+    def _numbers(self, positions: Array) -> Array:
+        return positions if self.first is None else self.first[0] + positions
 
     def _blocking(self, width: int) -> tuple[int, int]:
         """How many blocks, and their size: even shares, in whole vector registers."""
-        n_blocks = -(-self.n_rows // device.block_rows(width))
+        most = device.block_rows(width)
+        n_blocks, multiple = -(-self.n_rows // most), 32 if most >= 128 else 1
         if n_blocks > 1:
             n_blocks += -n_blocks % device.blocks_at_once(width)
-        size = -(-self.n_rows // (32 * n_blocks)) * 32
-        return n_blocks, size
+        return n_blocks, min(self.n_rows, -(-self.n_rows // (multiple * n_blocks)) * multiple)
+
+
+def _present(x: Array, weights: Array, lengths: Array) -> Array:
+    return (jnp.arange(x.shape[1])[None] < (lengths * (weights > 0))[:, None]) & ~jnp.isnan(x).all(2)
 
 
 def _kahan(sums: tuple[T, T], term: T) -> tuple[T, T]:

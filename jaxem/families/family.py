@@ -7,9 +7,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxem.core import trees
-from jaxem.core.rows import Block, Survey
+from jaxem.core.checks import check_type
+from jaxem.core.fixed import hold, require_whole
+from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.support import Support
 from jaxem.kernels.products import contract_rows
 
@@ -60,15 +63,40 @@ def linear_form(
     return Form(read, total, sum(coefficients.shape))
 
 
+def lookup_form(
+    entries: Callable[[Array], tuple[Array, Array]],
+    coefficients: Array,
+    constant: Array,
+    finish: Callable[[Array, Array], Any],
+    n_entries: int,
+) -> Form:
+    """`linear_form` for features that are nearly all 0. `entries` gives the others' positions and values, by row."""
+    by_feature = coefficients.T
+
+    def read(x: Array) -> tuple[Array, Callable[[Array], Any]]:
+        positions, values = entries(x)
+        scores = (by_feature.at[positions].get(mode="clip") * values[:, :, None]).sum(1).T
+
+        def collect(responsibilities: Array) -> tuple[Array, Array]:
+            shares = responsibilities.T[:, None, :] * values[:, :, None]
+            return responsibilities.sum(1), jnp.zeros_like(by_feature).at[positions].add(shares, mode="clip")
+
+        return scores + constant[:, None], collect
+
+    return Form(read, lambda sums: finish(sums[0], sums[1].T), len(constant) * (1 + n_entries))
+
+
 class Family(Support, abc.ABC):
     """The distributions of all components at once. Its statistics have a field `counts`, of shape (components,).
 
     Methods that share a name with one of `Model` do the components' part of that job.
     """
 
+    has_statistics: bool = True
+
     @abc.abstractmethod
-    def with_form(self, params: Any, log_weights: Array, load: float, use: Callable[[Form], T]) -> T:
-        """Call `use` on the fastest form that is accurate at these parameters.
+    def with_form(self, params: Any, log_weights: Array, rows: Rows, use: Callable[[Form], T]) -> T:
+        """Call `use` on the fastest form that is accurate for `rows` at these parameters.
 
         The form adds the finite `log_weights` to its log-densities, where it can do so for free.
         """
@@ -77,9 +105,25 @@ class Family(Support, abc.ABC):
     def expected_log_prob(self, params: Any, statistics: Any) -> Array:
         """The sum over rows and components, from statistics measured about `params`."""
 
+    def on_trial(self, params: Any) -> Self:
+        return self
+
+    def log_prior(self, params: Any) -> ArrayLike:
+        return 0.0
+
     @abc.abstractmethod
-    def maximize(self, params: Any, statistics: Any) -> Any:
-        """The best parameters, from statistics measured about `params`. A component without rows stays as it is."""
+    def maximize(self, params: Any, statistics: Any, fixed: Any) -> Any:
+        """The best parameters, from statistics measured about `params`, given those that the masks `fixed` hold.
+
+        A component without rows stays as it is. `hold` is applied afterwards.
+        """
+
+    def hold(self, fixed: Any, old: Any, new: Any) -> Any:
+        return hold(fixed, old, new)
+
+    def check_fixed(self, fixed: Any) -> None:
+        for path, mask in trees.named_leaves(fixed):
+            require_whole(".".join(path), mask)
 
     def restate(self, statistics: Any, old: Any, new: Any) -> Any:
         return statistics
@@ -94,7 +138,7 @@ class Family(Support, abc.ABC):
     @abc.abstractmethod
     def constrain(self, free: Any, reference: Any) -> Any: ...
 
-    def take(self, params: Any, components: Array) -> Any:
+    def take(self, params: Any, components: Any) -> Any:
         return trees.take(params, components)
 
     def reunite(self, statistics: Any, components: Array, n_components: int) -> Any:
@@ -109,29 +153,43 @@ class Family(Support, abc.ABC):
     def canonical(self, params: Any) -> Any:
         return params
 
-    @abc.abstractmethod
-    def faults(self, params: Any) -> dict[str, Array]: ...
+    def faults(self, params: Any) -> dict[str, Array]:
+        finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(params)]
+        return {"The parameters of component {} are not finite.": ~jnp.stack(finite).all(0)}
 
     @abc.abstractmethod
     def row_cost(self, n_columns: int) -> int: ...
 
-    @abc.abstractmethod
-    def n_parameters(self, params: Any) -> int: ...
+    def n_parameters(self, params: Any) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(params))
 
-    def adapt(self, sample: Block, survey: Survey) -> Self:
+    def adapt(self, points: Block, survey: Survey) -> Self:
         return self
+
+    def clusters(self, n_columns: int) -> bool:
+        """Whether a mixture of it can be identified, and seeded from labels."""
+        return True
 
     def embed(self, x: Array) -> Array:
         return x
 
     @abc.abstractmethod
-    def rough(self, block: Block, n_components: int) -> Any:
-        """Sound parameters near those of the labelled rows of `block`, for a first E step to measure them about."""
+    def rough(self, block: Block, n_components: int, key: Array) -> Any:
+        """Sound parameters near those of the labelled, complete rows of `block`, for a first E step to start from."""
 
     def collapsed(self, params: Any) -> Array:
         """Whether any component is at its variance floor in a direction in which the data varies."""
         return jnp.asarray(False)
 
+    def impute(self, params: Any, x: Array, responsibilities: Array, n_gaps: int) -> Array:
+        """The conditional mean of each missing value in `x`, which has at most `n_gaps` in a row."""
+        return x
+
     @abc.abstractmethod
-    def sample(self, params: Any, key: Array, components: Array) -> Array:
+    def sample(self, params: Any, key: Array, components: Array, covariates: Array | None) -> Array:
         """One row from each of `components`."""
+
+
+def check_family(family: Any) -> None:
+    if isinstance(family, type | str):  # Not any other object: JAX rebuilds pytrees around placeholders.
+        check_type("family", family, Family, "a family such as jaxem.Gaussian()")

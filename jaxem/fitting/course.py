@@ -23,7 +23,7 @@ class Course:
 
     def __init__(self, problem: Problem, plan: Plan, key: Array, driver: Driver, tol: Any) -> None:
         self._problem, self._plan, self._key, self._driver = problem, plan, key, driver
-        self._tol = default_tolerance(plan.algorithm, problem.n_rows) if tol is None else tol
+        self._tol = default_tolerance(problem.model, plan.algorithm, problem.n_rows) if tol is None else tol
         self._algorithm = plan.opening or plan.algorithm
         self._runs = self._begin(self._algorithm, plan.starts)
 
@@ -47,13 +47,13 @@ class Course:
     def result(self, unfinished: Status) -> Result:
         problem = self._problem
         return conclude(
-            problem.model, self._algorithm, self._runs, problem.table, problem.glimpse, np.int32(unfinished)
+            problem.model, self._algorithm, self._runs, problem.data, problem.glimpse, np.int32(unfinished)
         ).result
 
     def _begin(self, algorithm: Algorithm, params: Any) -> Run:
         problem = self._problem
-        return begin(problem.model, algorithm, params, self._key, problem.table.n_rows, problem.valid)
+        return begin(problem.model, algorithm, params, self._key, problem.data.n_rows, problem.valid)
 
     def _run(self, passes: Any) -> None:
         problem = self._problem
-        self._runs = self._driver.run(problem.model, self._algorithm, self._runs, problem.table, self._tol, passes)
+        self._runs = self._driver.run(problem.model, self._algorithm, self._runs, problem.data, self._tol, passes)

@@ -14,7 +14,8 @@ from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.model import Model
 from jaxem.core.numbers import float_type
-from jaxem.data.table import Table
+from jaxem.data import sharding
+from jaxem.data.dataset import Dataset
 from jaxem.fitting.loop import Limits, Run, advance
 
 T = TypeVar("T")
@@ -43,18 +44,19 @@ class Driver:
         if self._bar is not None:
             self._bar.close()
 
-    def run(self, model: Model, algorithm: Algorithm, runs: Run, table: Table, tol: Any, max_passes: Any) -> Run:
+    def run(self, model: Model, algorithm: Algorithm, runs: Run, data: Dataset, tol: Any, max_passes: Any) -> Run:
         """Advance `runs` until they stop, have made `max_passes` passes, or are out of time."""
         limits = Limits(_number(tol), _number(max_passes))
-        if trees.is_traced((model, algorithm, runs, table, limits)):
+        if trees.is_traced((model, algorithm, runs, data, limits)):
             if self._bar is not None or self._deadline < math.inf:
                 raise ValueError("progress and max_seconds need the host, so they cannot be used under jit or vmap.")
-            return advance(model, algorithm, runs, table, limits, _number(math.inf))[0]
+            return advance(model, algorithm, runs, data, limits, _number(math.inf))[0]
+        runs = sharding.replicate(runs, data.mesh)
         # The first slice assumes a slow device. Later ones go by the clock.
-        budget, more = 1e9 / (table.n_rows * model.row_cost(table.n_columns) + 1e6), True
+        budget, more = 1e9 / (data.work(model) + 1e6), True
         while more and not self.out_of_time:
             started, budget = time.monotonic(), max(1, int(budget))
-            before, (runs, unfinished) = runs, advance(model, algorithm, runs, table, limits, _number(budget))
+            before, (runs, unfinished) = runs, advance(model, algorithm, runs, data, limits, _number(budget))
             more = bool(unfinished)
             now = time.monotonic()
             budget *= min(8, min(SLICE_SECONDS, self._deadline - now) / max(now - started, 1e-4))

@@ -6,17 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.checks import check_choice, check_count, check_number, check_type
 from jaxem.core.model import Model
 from jaxem.core.status import Status
+from jaxem.data.intake import Input, take_in
 from jaxem.fitting import seeding
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.problem import Problem, check_params, pose
-from jaxem.fitting.recipe import Plan, default_plan, textbook_plan
+from jaxem.fitting.recipe import Plan, default_plan, one_method, textbook_plan
 from jaxem.fitting.result import Result
 
 MAX_PASSES = 10_000
@@ -32,9 +34,11 @@ def fit(
     init: Any = None,
     weights: Any = None,
     labels: Any = None,
+    fixed: Any = None,
     max_passes: float = MAX_PASSES,
     max_seconds: float | None = None,
     tol: float | None = None,
+    mesh: Mesh | None = None,
     progress: bool = False,
 ) -> Result:
     """Fit `model` to `data`, of shape (rows, columns) or (rows,), and return the best restart's `Result`.
@@ -49,10 +53,12 @@ def fit(
         init: `"kmeans"`, `"kmeans++"`, `"rows"`, `"assignments"`, or parameters, which the default only refines.
         weights: One per row. A row of weight 2 counts as two rows.
         labels: The component of each row, or -1 where it is unknown.
+        fixed: Parameters of `init` to leave as they are: names such as `"weights"`, or a pytree of masks.
         max_passes: Each restart stops at the first step that brings it to this many passes, which may be fractional.
         max_seconds: A limit on the time, compilation included. It is checked about twice a second, between passes.
         tol: The estimated gain that may remain, in nats a row. The default runs from 1e-7 on small data to 1e-4 on
             large, and is 1e-4 for algorithms with random steps. With 0, exactly `max_passes` passes are made.
+        mesh: Devices to spread the rows over. Data that is sharded already stays where it is.
         progress: Whether to show progress on standard error.
 
     >>> model, _, x = example
@@ -69,9 +75,11 @@ def fit(
         init=init,
         weights=weights,
         labels=labels,
+        fixed=fixed,
         max_passes=max_passes,
         max_seconds=max_seconds,
         tol=tol,
+        mesh=mesh,
         progress=progress,
         every=np.inf,
     )
@@ -88,9 +96,11 @@ def iterate(
     init: Any = None,
     weights: Any = None,
     labels: Any = None,
+    fixed: Any = None,
     max_passes: float = MAX_PASSES,
     max_seconds: float | None = None,
     tol: float | None = None,
+    mesh: Mesh | None = None,
     progress: bool = False,
     every: float = 1,
 ) -> Iterator[Result]:
@@ -110,7 +120,7 @@ def iterate(
         if value is not None:
             check_number(name, value, lambda value: value >= 0, "at least 0")
     driver = Driver(max_seconds, progress)
-    problem, key, init = prepare(model, data, key, init, weights, labels, restarts)
+    problem, key, init = prepare(model, take_in(model, data, weights, labels), key, init, restarts, fixed, mesh)
     problem, init, algorithm = _refuse_gradients((problem, init, algorithm))
 
     def results() -> Iterator[Result]:
@@ -132,7 +142,13 @@ def iterate(
 
 
 def init_params(
-    model: Model, data: Any, key: Array | None = None, *, init: str = "kmeans", weights: Any = None, labels: Any = None
+    model: Model,
+    data: Any,
+    key: Array | None = None,
+    *,
+    init: str | None = None,
+    weights: Any = None,
+    labels: Any = None,
 ) -> Any:
     """The parameters that a named algorithm would start from, given the same `key` and `init`.
 
@@ -140,13 +156,20 @@ def init_params(
     >>> jaxem.init_params(model, x, jax.random.key(0)).weights.shape
     (2,)
     """
-    check_choice("init", init, seeding.METHODS)
-    problem, key, _ = prepare(model, data, key, init, weights, labels, 1)
-    return trees.take(seeding.seed(problem.model, problem.sample, key, init, 1), 0)
+    if init is not None:
+        check_choice("init", init, seeding.METHODS)
+    problem, key, _ = prepare(model, take_in(model, data, weights, labels), key, init)
+    return trees.take(seeding.seed(problem.model, problem.points, key, init or one_method(problem), 1), 0)
 
 
 def prepare(
-    model: Model, data: Any, key: Array | None, init: Any, weights: Any, labels: Any, restarts: int | None
+    model: Model,
+    given: Input,
+    key: Array | None,
+    init: Any,
+    restarts: int | None = None,
+    fixed: Any = None,
+    mesh: Mesh | None = None,
 ) -> tuple[Problem, Array, Any]:
     """Check what the user gave, and return the problem, the key and `init` in the forms that planning needs."""
     if restarts is not None:
@@ -155,9 +178,12 @@ def prepare(
         check_choice("init", init, seeding.METHODS)
     key = jax.random.key(0) if key is None else key
     check_type("key", key, jax.Array | np.ndarray, "a key such as jax.random.key(0)")
-    problem = pose(model, data, weights, labels, restarts or 1)
+    if fixed is not None and (init is None or isinstance(init, str)):
+        raise ValueError("fixed needs parameters as init, to hold them at. init_params gives some to edit.")
+    problem = pose(model, given, restarts or 1, mesh)
     if init is not None and not isinstance(init, str):
-        init, valid = check_params(model, init, problem.table.n_columns)
+        init, valid = check_params(model, init, given.n_columns)
+        problem = problem._replace(model=problem.model.holding(init, fixed))
         if trees.is_traced(valid):
             problem = problem._replace(valid=problem.valid & valid)
     return problem, key, init

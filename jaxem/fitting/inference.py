@@ -1,16 +1,22 @@
 """Using fitted parameters."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxem.core import trees
 from jaxem.core.checks import check_count, check_shape
 from jaxem.core.model import Model
 from jaxem.data import inspection
-from jaxem.data.intake import as_rows, as_table
+from jaxem.data.arrays import library
+from jaxem.data.dataset import Dataset, place
+from jaxem.data.intake import Input, take_in
+from jaxem.data.sequences import in_form_of
 from jaxem.data.table import Table
 from jaxem.fitting.problem import check_params
 
@@ -55,50 +61,85 @@ def predict(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
     return _infer("predict", (), model, params, data, out)
 
 
-def sample(model: Model, params: Any, key: Array, n: int) -> tuple[Array, Array]:
-    """`n` independent rows, as (n, columns), and the component that each came from.
+def impute(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
+    """`data`, with each NaN replaced by its mean given the rest of its row. For a pair (x, y), only y.
+
+    A `Categorical` column gets its most probable category. With `out`, such as a memory map, it is filled in chunks.
 
     >>> model, params, _ = example
-    >>> x, z = jaxem.sample(model, params, jax.random.key(0), 5)
-    >>> x.shape, z.shape
-    ((5, 2), (5,))
+    >>> jaxem.impute(model, params, [[4.5, float("nan")]]).round(2).tolist()
+    [[4.5, 4.0]]
     """
-    check_count("n", n, minimum=0)
-    return _sample(model, check_params(model, params, None)[0], key, n)
-
-
-@functools.partial(jax.jit, static_argnames="n")
-def _sample(model: Model, params: Any, key: Array, n: int) -> tuple[Array, Array]:
-    return model.sample(params, key, n)
-
-
-@functools.partial(jax.jit, static_argnames=("question", "options"))
-def _answer(question: str, options: tuple[Any, ...], model: Model, params: Any, table: Table) -> tuple[Any, Any]:
-    return getattr(model, question)(params, table, *options), inspection.validate(model, table)
+    return _infer("impute", (), model, params, data, out)
 
 
 def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, data: Any, out: Any) -> Any:
-    rows = as_rows(data)
-    params, _ = check_params(model, params, rows.shape[1])
+    given = take_in(model, data)
+    params, _ = check_params(model, params, given.n_columns)
+    per_step = model.sequential and question != "log_prob"
 
-    def answer(chunk: Any, first_row: int) -> Any:
-        table = as_table(chunk)
-        answers, validity = _answer(question, options, model, params, table)
-        inspection.refuse_invalid(validity, model, chunk, table, first_row)
+    def answer(part: Input) -> Any:
+        starts = part.layout.starts if part.layout is not None and per_step else None
+        size = len(part.values) if per_step else part.n_rows
+        answers, validity = _answer(question, options, size, model, params, place(model, part), starts)
+        inspection.refuse_invalid(validity, model, part)
+        return _filled(model, part, answers) if question == "impute" else answers
+
+    if out is not None:
+        size = max(1, CHUNK_VALUES * given.n_rows // (len(given.values) * (given.values.shape[1] + model.n_components)))
+        parts = (answer(given.part(start, start + size)) for start in range(0, given.n_rows, size))
+        return _write(parts, out, len(given.values) if per_step else given.n_rows, model.n_components)
+    answers, layout = answer(given), given.layout
+    if layout is None or not per_step:
         return answers
+    form = data[0] if model.support().n_responses else data
+    return jax.tree.map(lambda leaf: in_form_of(form, layout.holding(leaf)), answers)
 
-    if out is None:
-        return answer(rows, 0)
-    size = max(1, CHUNK_VALUES // (rows.shape[1] + model.n_components))
-    targets = out if isinstance(out, tuple | list) else [out]
-    for start in range(0, len(rows), size):
-        parts = jax.tree.leaves(answer(rows[start : start + size], start))
-        if len(parts) != len(targets):
-            raise ValueError(f"out must hold {len(parts)} array(s), not {len(targets)}.")
-        for target, part in zip(targets, parts, strict=True):
-            check_shape("out", target, (len(rows), *part.shape[1:]), "the answers")
-            _check_holds(target, part, model.n_components)
-            target[start : start + size] = part
+
+@functools.partial(jax.jit, static_argnames=("question", "options", "size"))
+def _answer(
+    question: str, options: tuple[Any, ...], size: int, model: Model, params: Any, data: Dataset, starts: Array | None
+) -> tuple[Any, Any]:
+    """The answers for `size` rows, in their order. With the `starts` of sequences, for so many steps."""
+
+    def places(table: Table) -> Array:
+        numbers = jnp.arange(table.n_rows) if table.numbers is None else table.numbers
+        if starts is None or table.lengths is None:
+            return numbers
+        steps = jnp.arange(table.x.shape[1])[None]
+        return jnp.where(steps < table.lengths[:, None], starts[numbers][:, None] + steps, size).ravel()
+
+    def in_order(leaf: Array) -> Array:
+        if len(data.tables) == 1 and (starts is None or len(leaf) == size):
+            return leaf[:size]
+        where = jnp.concatenate([places(table) for table in data.tables])
+        return jnp.zeros_like(leaf, shape=(size, *leaf.shape[1:])).at[where].set(leaf, mode="drop")
+
+    answers = data.each(lambda table: getattr(model, question)(params, table, *options))
+    if starts is not None:
+        answers = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), answers)
+    return jax.tree.map(in_order, trees.concatenate(answers)), inspection.validate(model, data)
+
+
+def _filled(model: Model, given: Input, guesses: Any) -> Any:
+    """Observed values come back in their own precision, which may be more than the working one."""
+    if given.sparse:
+        raise TypeError("A sparse matrix has no missing values to impute.")
+    arrays, n_responses = jnp if trees.is_traced(guesses) else library(given.values), model.support().n_responses
+    filled = arrays.where(arrays.isnan(given.values), guesses, given.values)
+    return filled if n_responses == 0 else filled[:, -1] if n_responses == 1 else filled[:, -n_responses:]
+
+
+def _write(parts: Iterable[Any], out: Any, size: int, n_components: int) -> Any:
+    targets, start = out if isinstance(out, tuple | list) else [out], 0
+    for answers in map(jax.tree.leaves, parts):
+        if len(answers) != len(targets):
+            raise ValueError(f"out must hold {len(answers)} array(s), not {len(targets)}.")
+        for target, part in zip(targets, answers, strict=True):
+            check_shape("out", target, (size, *part.shape[1:]), "the answers")
+            _check_holds(target, part, n_components)
+            target[start : start + len(part)] = part
+        start += len(answers[0])
     return out
 
 

@@ -13,9 +13,9 @@ from jaxem.core.algorithm import Algorithm, Focused, Info, count_batches
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
 from jaxem.core.status import Status
-from jaxem.data.focus import Gathered, nothing_gathered
+from jaxem.data.dataset import Dataset
+from jaxem.data.focus import Gathered, focusable, nothing_gathered
 from jaxem.data.passes import serve
-from jaxem.data.table import Table
 from jaxem.fitting.history import Recorder, new_recorder, record
 from jaxem.fitting.stopping import Watch, judge, new_watch
 from jaxem.kernels import device
@@ -75,14 +75,14 @@ def passes_made(algorithm: Algorithm, run: Run, n_rows: int) -> Array:
 
 @jax.jit
 def advance(
-    model: Model, algorithm: Algorithm, runs: Run, table: Table, limits: Limits, budget: Array
+    model: Model, algorithm: Algorithm, runs: Run, data: Dataset, limits: Limits, budget: Array
 ) -> tuple[Run, Array]:
     """Go on until every run has stopped or reached `limits`, or for `budget` passes. Also say whether more is to do.
 
     Runs are vectorized in groups, which take their turns and share the budget.
     """
-    n_batches = count_batches(table.n_rows, algorithm.batch_size)
-    weight = table.weight()
+    n_batches = count_batches(data.n_rows, algorithm.batch_size)
+    weight, data = data.weight(), focusable(algorithm.request(model, trees.take(runs.state, 0)), data)
 
     def steps_allowed(runs: Run) -> Array:
         left = jnp.minimum(limits.max_passes - runs.passes, 1) * n_batches - runs.tally.steps
@@ -91,29 +91,29 @@ def advance(
     def one_pass(carry: tuple[Array, Run, Any]) -> tuple[Array, Run, Any]:
         budget, runs, gathered = carry
         allowed = steps_allowed(runs)
-        proceed = functools.partial(_proceed, model, algorithm, table, weight, limits.tol, allowed.max())
+        proceed = functools.partial(_proceed, model, algorithm, data, weight, limits.tol, allowed.max())
         moved, gathered, provisional = _vectorized(lambda each: proceed(*each), (runs, gathered))
         spent = jnp.where(provisional.all(), PROVISIONAL_COST, 1)
         return budget - spent, jax.vmap(trees.select)(allowed > 0, moved, runs), gathered
 
     def one_group(budget: Array, runs: Run) -> tuple[Array, Run]:
-        gathered = jax.vmap(lambda state: nothing_gathered(algorithm.request(model, state), table))(runs.state)
+        gathered = jax.vmap(lambda state: nothing_gathered(algorithm.request(model, state), data))(runs.state)
         start = budget, runs, gathered
         return lax.while_loop(lambda carry: (carry[0] > 0) & steps_allowed(carry[1]).any(), one_pass, start)[:2]
 
-    runs = _ungroup(lax.scan(one_group, budget, _group(runs, model, table))[1])
+    runs = _ungroup(lax.scan(one_group, budget, _group(runs, model, data))[1])
     return runs, steps_allowed(runs).any()
 
 
-def for_each(function: Callable[[Any], Any], stacked: Any, model: Model, table: Table) -> Any:
-    """`vmap` of a function that makes passes over `table`, in groups that fit the device."""
-    return _ungroup(lax.map(functools.partial(_vectorized, function), _group(stacked, model, table)))
+def for_each(function: Callable[[Any], Any], stacked: Any, model: Model, data: Dataset) -> Any:
+    """`vmap` of a function that makes passes over `data`, in groups that fit the device."""
+    return _ungroup(lax.map(functools.partial(_vectorized, function), _group(stacked, model, data)))
 
 
 def _proceed(
     model: Model,
     algorithm: Algorithm,
-    table: Table,
+    data: Dataset,
     weight: Array,
     tol: Array,
     n_steps: Array,
@@ -121,11 +121,11 @@ def _proceed(
     gathered: Gathered | None,
 ) -> tuple[Run, Gathered | None, Array]:
     """Take `n_steps` steps, which end no later than the pass does."""
-    n_batches = count_batches(table.n_rows, algorithm.batch_size)
+    n_batches = count_batches(data.n_rows, algorithm.batch_size)
 
     def one_step(_: Any, carry: tuple[Any, Tally, Any]) -> tuple[Any, Tally, Any]:
         state, tally, gathered = carry
-        answer, gathered = serve(model, algorithm.request(model, state), table, algorithm.batch_size, gathered)
+        answer, gathered = serve(model, algorithm.request(model, state), data, algorithm.batch_size, gathered)
         state, info = algorithm.update(model, state, answer)
         first = jnp.where(tally.steps == 0, info.objective, tally.first)
         nat = as_floats(model.nat(answer.part if isinstance(answer, Focused) else answer))
@@ -137,7 +137,7 @@ def _proceed(
     info = tally.info._replace(
         objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0
     )
-    watch, status = judge(algorithm, run.watch, info, tol, tally.nat * weight)
+    watch, status = judge(model, algorithm, run.watch, info, tol, tally.nat * weight)
     confirming = trees.select(watch.streak > 0, algorithm.confirm(state), state)
     recorder = record(run.recorder, run.passes, model.reported(info.objective))
     moved = Run(
@@ -156,9 +156,9 @@ def _vectorized(function: Callable[[Any], Any], group: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[None], function(trees.take(group, 0)))
 
 
-def _group(stacked: Any, model: Model, table: Table) -> Any:
+def _group(stacked: Any, model: Model, data: Dataset) -> Any:
     n_runs = len(jax.tree.leaves(stacked)[0])
-    size = device.group_size(n_runs, table.n_rows, 3 * model.n_components * table.n_columns)
+    size = device.group_size(n_runs, data.n_rows, 3 * model.n_components * max(each.x[0].size for each in data.tables))
     return jax.tree.map(lambda leaf: leaf.reshape(n_runs // size, size, *leaf.shape[1:]), stacked)
 
 

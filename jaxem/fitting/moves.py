@@ -4,6 +4,7 @@ A move is made on the rows' labels, and an M step turns those into parameters, s
 drawn from the posterior, so that components which no move touches come back as they were, however much they overlap.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxem.core import hashing
+from jaxem.core import hashing, trees
 from jaxem.core.model import Model
 from jaxem.core.numbers import divide
 from jaxem.core.ranking import Ranking
@@ -29,25 +30,29 @@ def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Arr
 
     Every third turn, the least useful component starts afresh on a knot of outliers, and none is split.
     """
-    sample = sample.aside()
-    block, ranking, n = sample.block(), model.rank(params, sample, ~seed), model.n_components
+    sample, clustering = sample.aside(), model.clustering(sample.n_columns)
+    assert clustering is not None
+    model, params = clustering, model.to_clusters(params)
+    block, ranking, n, alive = sample.block(), model.rank(params, sample, ~seed), model.n_components, model.alive()
     half = _halve(model, block, ranking.best, seed)
     children, gains = _split_all(model, sample, ranking, half, seed)
     costs, neighbors = _removal_costs(model, block, ranking)
-    places = jnp.stack([_places(costs), _places(-gains)])
-    n_promising = jnp.sum(-jnp.sort(-gains) > jnp.sort(costs))
     # Half of a large cluster costs more to remove than a small one, until the other half has moved. By the row, less.
-    spare = _places(divide(costs, jax.ops.segment_sum(block.weights, ranking.best, n)))
-    knots, gone = _knots(model, block, ranking), jnp.argmin(spare)
+    by_row = divide(costs, jax.ops.segment_sum(block.weights, ranking.best, n))
+    costs, by_row = (jnp.where(alive, each, jnp.inf) for each in (costs, by_row))
+    places, spare = jnp.stack([_places(costs), _places(-gains)]), _places(by_row)
+    n_promising = jnp.sum(-jnp.sort(-gains) > jnp.sort(costs))
+    knots, gone = _knots(model, sample, ranking), jnp.argmin(spare)
 
     def one(number: Array) -> Array:
         turn = failures * n_proposals + number
         tries = turn - (turn + 1) // 3
         noise = hashing.uniform(hashing.scramble(seed, number), jnp.arange(2 * n)).reshape(2, n)
         # Tries take turns: one shuffles the tops of both lists, and the next goes one further down the splits.
-        shuffled = places + noise * jnp.minimum(1.5 * tries, n)
-        orders = jnp.where(tries % 2 == 0, shuffled, jnp.stack([spare, (places[1] - tries // 2) % n]))
-        n_moves = jnp.clip(n_promising >> jnp.minimum(tries, 30), 1, max(1, n // 3))
+        shuffled = places + noise * jnp.minimum(1.5 * tries, model.n_alive())
+        orders = jnp.where(tries % 2 == 0, shuffled, jnp.stack([spare, (places[1] - tries // 2) % model.n_alive()]))
+        orders = jnp.where(jnp.broadcast_to(alive, orders.shape), orders, jnp.inf)
+        n_moves = jnp.clip(n_promising >> jnp.minimum(tries, 30), 1, jnp.maximum(1, model.n_alive() // 3))
         born = _without(ranking, neighbors, jnp.arange(n) == gone).at[knots[turn // 3 % len(knots)]].set(gone)
         return jnp.where(turn % 3 == 1, born, _relabel(ranking, children, neighbors, orders, n_moves)).astype(jnp.int32)
 
@@ -74,7 +79,7 @@ def _halve(model: Model, block: Block, groups: Array, seed: Array) -> Array:
 def _split_all(model: Model, sample: Table, ranking: Ranking, half: Array, seed: Array) -> tuple[Array, Array]:
     """Split every component k into 2k and 2k + 1. Return each row's child, and by how much each pair's rows gain."""
     doubled, labeled = model.resized(2 * model.n_components), sample.aside(2 * ranking.best + half)
-    block = labeled.block()
+    doubled, block = dataclasses.replace(doubled, active=trees.scale(model.active, 2)), labeled.block()
     # A few steps let a half grow into a cluster that several components had shared out.
     params = lax.fori_loop(
         0,
@@ -90,12 +95,12 @@ def _split_all(model: Model, sample: Table, ranking: Ranking, half: Array, seed:
     return children, jnp.where(sizes.reshape(-1, 2).min(1) >= least, gains, -jnp.inf)
 
 
-def _knots(model: Model, block: Block, ranking: Ranking) -> Array:
+def _knots(model: Model, sample: Table, ranking: Ranking) -> Array:
     """The tightest groups among the rows that fit worst, as (groups, rows).
 
     No split finds a small cluster whose rows several components have shared out, but it shows as such a group.
     """
-    n_rows, n_columns = len(block.x), block.x.shape[1]
+    block, n_rows, n_columns = sample.block(), sample.n_rows, sample.n_columns
     size = min(n_rows, max(4, 8 * model.row_cost(n_columns) // (model.n_components * n_columns)))
     n_worst = max(size, min(512, n_rows // 16))
     worst = lax.top_k(jnp.where(block.weights > 0, -ranking.log_prob, -jnp.inf), n_worst)[1]

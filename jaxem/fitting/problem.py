@@ -1,19 +1,22 @@
 """A model and its data, checked and ready to fit."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from jaxem.core import trees
 from jaxem.core.checks import check_type
 from jaxem.core.model import Model
 from jaxem.core.numbers import float_type
-from jaxem.data import inspection
-from jaxem.data.intake import as_rows, as_table
-from jaxem.data.sampling import subsample
+from jaxem.data import inspection, sharding
+from jaxem.data.dataset import Dataset, place
+from jaxem.data.intake import Input
+from jaxem.data.sampling import as_points, draw_sample, subsample
 from jaxem.data.table import Table
 from jaxem.kernels import device
 
@@ -24,36 +27,37 @@ COPIES = 12
 class Problem(NamedTuple):
     model: Model
     """Adapted to the data."""
-    table: Table
-    sample: Table
-    """Rows to seed and to search on."""
+    data: Dataset
+    sample: Dataset
+    """Rows to search on."""
+    points: Table
+    """The sample's rows, or its single steps, to seed and to move components on."""
     glimpse: Table
-    """Fewer rows still, for measuring units and diagnosing a fit."""
+    """Fewer points still, for measuring units and diagnosing a fit."""
     n_rows: Array
-    """Of positive weight."""
+    """The rows, or the steps, of positive weight."""
     valid: Array
 
 
-def pose(model: Model, data: Any, weights: Any, labels: Any, restarts: int) -> Problem:
+def pose(model: Model, given: Input, restarts: int = 1, mesh: Mesh | None = None) -> Problem:
     """Refuse what cannot be fitted. Under `jit`, faults in the values are left in `valid`."""
-    check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
-    rows = as_rows(data)
-    if len(rows) < model.n_components:
-        raise ValueError(f"The data has {len(rows)} rows, fewer than the {model.n_components} components.")
-    _check_memory(model, rows.shape[1], restarts)
-    table = as_table(rows, weights, labels, model.n_components)
-    problem, report = _study(model, table)
+    size = len(given.values) if given.sequential else given.n_rows
+    if size < model.n_components and (model.support().continuous or not model.sequential):
+        unit = "steps" if given.sequential else "rows"
+        raise ValueError(f"The data has {size} {unit}, fewer than the {model.n_components} components.")
+    _check_memory(model, given.n_columns, restarts)
+    data = place(model, given, mesh)
+    problem, report = sharding.gather(_study(model, data), data.mesh)
     if trees.is_traced(report):
-        return problem._replace(table=table, valid=report.valid_under_jit())
-    inspection.explain(report, model, rows, table)
-    return problem._replace(table=table)
+        return problem._replace(data=data, valid=report.valid_under_jit())
+    inspection.explain(report, model, given)
+    return problem._replace(data=data)
 
 
-def checked_table(model: Model, data: Any, weights: Any) -> Table:
-    rows = as_rows(data)
-    table = as_table(rows, weights)
-    inspection.refuse_invalid(inspection.validate(model, table), model, rows, table)
-    return table
+def checked_data(model: Model, given: Input) -> Dataset:
+    data = place(model, given)
+    inspection.refuse_invalid(inspection.validate(model, data), model, given)
+    return data
 
 
 def check_params(model: Model, params: Any, n_columns: int | None) -> tuple[Any, Array]:
@@ -74,17 +78,23 @@ def _examine(model: Model, params: Any) -> tuple[Any, dict[str, Array], Array]:
 
 
 @jax.jit
-def _study(model: Model, table: Table) -> tuple[Problem, inspection.Report]:
-    sample = subsample(table, _sample_size(model, table.n_columns))
-    glimpse = subsample(sample, max(2048, 4 * model.n_components, 2 * table.n_columns))
-    report = inspection.inspect(model, table, glimpse)
-    n_rows = jnp.asarray(table.n_rows if table.weights is None else jnp.sum(table.weights > 0), float_type())
-    adapted = model.adapt(glimpse.block(), report.survey)
-    # The table is left out, since returning it would copy it.
-    return Problem(adapted, sample, sample, glimpse.aside(glimpse.labels), n_rows, report.fit_for_fitting), report
+def _study(model: Model, data: Dataset) -> tuple[Problem, inspection.Report]:
+    size = sample_size(model, data.n_columns)
+    sample, survey = draw_sample(data, size), inspection.survey_of(data)
+    points = as_points(sample, size)
+    glimpse = subsample(points, max(2048, 4 * model.n_components, 2 * points.x.shape[-1]))
+    report = inspection.inspect(model, data, glimpse, survey)
+    n_rows = data.total(lambda table: dataclasses.replace(table, weights=_counted(table.weights)).weight())
+    adapted, glimpse = model.adapt(glimpse.block(), survey), glimpse.aside(glimpse.labels)
+    # The data is left out, since returning it would copy it.
+    return Problem(adapted, sample, sample, points, glimpse, n_rows, report.fit_for_fitting), report
 
 
-def _sample_size(model: Model, n_columns: int) -> int:
+def _counted(weights: Array | None) -> Array | None:
+    return None if weights is None else (weights > 0).astype(float_type())
+
+
+def sample_size(model: Model, n_columns: int) -> int:
     """A few rows for each parameter of a component, and more where they are cheap: chance shapes mislead a search."""
     cost = model.row_cost(n_columns)
     ample = 0 if model.hard else min(256 * model.n_components, 2**26 // cost)

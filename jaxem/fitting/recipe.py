@@ -11,12 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxem.algorithms.named import hard_em, squarem, stepwise_em
+from jaxem.algorithms.maximizers import ClosedForm, Gradient
+from jaxem.algorithms.memories import Batch
+from jaxem.algorithms.named import em, hard_em, squarem, stepwise_em
 from jaxem.algorithms.schedules import PowerDecay
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
+from jaxem.core.model import Model
+from jaxem.core.rules import Sampled
 from jaxem.core.status import Status
-from jaxem.data.sampling import subsample
+from jaxem.data import sharding
+from jaxem.data.dataset import Dataset
+from jaxem.data.sampling import as_points, draw_sample
 from jaxem.data.table import Table
 from jaxem.fitting import seeding
 from jaxem.fitting.driver import Driver
@@ -47,51 +53,80 @@ class Plan(NamedTuple):
 
 def textbook_plan(problem: Problem, algorithm: Algorithm, key: Array, init: Any, restarts: int | None) -> Plan:
     if init is None or isinstance(init, str):
-        return Plan(seeding.seed(problem.model, problem.sample, key, init or "kmeans", restarts or 1), algorithm)
+        return Plan(
+            seeding.seed(problem.model, problem.points, key, init or one_method(problem), restarts or 1), algorithm
+        )
     return Plan(_copies(init, restarts or 1), algorithm)
+
+
+def one_method(problem: Problem) -> str | None:
+    """How a named algorithm is seeded."""
+    return None if problem.model.clustering(problem.points.n_columns) is None else "kmeans"
+
+
+def finishing_algorithm(model: Model) -> Algorithm:
+    """The fastest way that we know from a start to the optimum nearest to it."""
+    if not model.has_bound:
+        return em(Sampled(8), Batch(), ClosedForm() if model.closed_form else _gradient("adam"), average=True)
+    if not model.closed_form:
+        return em(m=_gradient("lbfgs"))
+    return hard_em() if model.hard else squarem()
+
+
+@functools.cache  # A new optimizer would compile anew.
+def _gradient(name: str) -> Gradient:
+    import optax
+
+    return Gradient(optax.adam(0.03) if name == "adam" else optax.lbfgs(linesearch=None))
 
 
 def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, driver: Driver) -> Plan:
     """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration."""
-    model, table, sample = problem.model, problem.table, problem.sample
-    finish = hard_em() if model.hard else squarem()
-    effort = _effort(problem)
+    model, data, sample = problem.model, problem.data, problem.sample
+    finish, effort, clusters = finishing_algorithm(model), _effort(problem), one_method(problem) is not None
 
-    def search_if(needed: Array, sample: Callable[[], Table], starts: Any) -> Any:
+    def search_if(needed: Array, resampled: Callable[[], Problem], starts: Any) -> Any:
         if not trees.is_traced(needed) and not needed:
             return starts
-        again = problem._replace(sample=sample(), valid=problem.valid & needed)
+        again = resampled()._replace(valid=problem.valid & needed)
         return trees.select(needed, search(again, finish, starts, key, effort, driver, varied=False).params, starts)
 
-    if init is not None and not isinstance(init, str):
+    given = init is not None and not isinstance(init, str)
+    if not model.has_bound or (given and (model.fixed is not None or not clusters)):
+        return textbook_plan(problem, finish, key, init, restarts)
+    if given:
         # Given parameters are only refined, unless some components coincide, which no refinement would mend.
-        return Plan(search_if(_coincide(problem, init), lambda: sample, _copies(init, restarts or 1)), finish)
+        return Plan(search_if(_coincide(problem, init), lambda: problem, _copies(init, restarts or 1)), finish)
 
-    seeds = seeding.seed(model, sample, key, init, restarts or effort.starts)
-    if init is None and not model.hard and model.n_components >= MANY:
-        seeds = _put_first(seeds, seeding.from_labels(model, sample, _best_kmeans(problem, key, driver)))
+    seeds = seeding.seed(model, problem.points, key, init, restarts or effort.starts)
+    if init is None and clusters and not model.hard and model.n_components >= MANY:
+        seeds = _put_first(seeds, seeding.from_labels(model, problem.points, _best_kmeans(problem, key, driver)))
     found = search(problem, finish, seeds, key, effort, driver, varied=init is None)
     # Where passes are cheap, finishing every start costs less than compiling the loop again for one.
-    finish_all = restarts or (effort.starts >= 4 and sample.n_rows == table.n_rows)
+    finish_all = restarts or (effort.starts >= 4 and sample.size >= data.size)
     starts = found.params if finish_all else _copies(found.leading, 1)
-    if sample.n_rows < table.n_rows:
-        doubtful, unlike = _second_thoughts(problem, found)
-        starts = search_if(doubtful, lambda: _subsample(table, GROWTH * sample.n_rows, unlike), starts)
-    large = table.n_rows >= GROWTH * sample.n_rows
+    if sample.size < data.size and clusters and not model.sequential:
+        doubtful, worst = sharding.gather(_second_thoughts(problem, found), data.mesh)
+        starts = search_if(doubtful, lambda: _resampled(problem, found.leading, worst), starts)
+    large = data.n_rows >= GROWTH * sample.n_rows and model.has_statistics
     # The offset keeps the first minibatches from undoing what the sample found.
     return Plan(starts, finish, stepwise_em(step_size=PowerDecay(offset=4.0)) if large else None)
 
 
 def _effort(problem: Problem) -> Effort:
-    work = problem.sample.n_rows * problem.model.row_cost(problem.sample.n_columns)
+    work = problem.sample.work(problem.model)
     effort = next(effort for most, effort in EFFORTS.items() if work <= most)
     return effort._replace(tol=10 * effort.tol) if problem.model.hard else effort
 
 
 def _best_kmeans(problem: Problem, key: Array, driver: Driver) -> Array:
     """Labels of shape (1, rows). A flexible family bends to hide a misplaced component, and k-means cannot."""
-    points, kmeans = _embedded(problem), KMeans(problem.model.n_components)
-    simpler = problem._replace(model=kmeans, table=points, sample=points, glimpse=points)
+    points, kmeans = (
+        _embedded(problem.model, problem.points),
+        KMeans(problem.model.n_components, active=problem.model.active),
+    )
+    data = Dataset((points,))
+    simpler = problem._replace(model=kmeans, data=data, sample=data, points=points, glimpse=points)
     seeds = seeding.seed(kmeans, points, key, "kmeans", 1)
     return _nearest(
         kmeans, search(simpler, hard_em(), seeds, key, _effort(simpler), driver, varied=False).leading, points
@@ -99,9 +134,9 @@ def _best_kmeans(problem: Problem, key: Array, driver: Driver) -> Array:
 
 
 @jax.jit
-def _embedded(problem: Problem) -> Table:
-    block = problem.sample.block()
-    return Table(problem.model.embed(block.x), block.weights, block.labels)
+def _embedded(model: Model, points: Table) -> Table:
+    block = points.block()
+    return Table(model.embed(block.x), block.weights, block.labels)
 
 
 @jax.jit
@@ -114,18 +149,37 @@ def _put_first(stacked: Any, first: Any) -> Any:
     return trees.put(stacked, slice(1), first)
 
 
-_subsample = jax.jit(subsample, static_argnames="size")
+@jax.jit
+def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
+    """Whether to search again, and the log-density of nearly the worst point. A rare cluster's rows fall below it."""
+    model, size = problem.model, problem.sample.size
+    few = min(problem.data.n_columns + 2, 32)  # So few rows of a cluster cannot hold a component.
+    lowest = [-model.log_prob(found.leading, table.aside()) for table in problem.sample.tables]
+    worst = -lax.top_k(jnp.concatenate(lowest), few)[0][-1]
+
+    def shortfall(table: Table) -> Array:
+        deficits = jnp.maximum(worst - model.log_prob(found.leading, table), 0)
+        return deficits.sum() if table.weights is None else jnp.sum(deficits * table.weights)
+
+    total = problem.data.changed(labels=None).total(shortfall)
+    return found.unresolved | (total > (1e-3 + 4 * few / size) * found.unit), worst
+
+
+def _resampled(problem: Problem, params: Any, worst: Array) -> Problem:
+    """With a larger sample, which is sure to hold the rows that fit worse than `worst`."""
+    sample, points = sharding.gather(_larger_sample(problem, params, worst), problem.data.mesh)
+    return problem._replace(sample=sample, points=points)
 
 
 @jax.jit
-def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
-    """Whether to search again, and the rows that fit worse than nearly all in the sample, as a rare cluster's do."""
-    model, table = problem.model, problem.table
-    few = min(table.n_columns + 2, 32)  # So few rows of a cluster cannot hold a component.
-    worst = -lax.top_k(-model.log_prob(found.leading, problem.sample.aside()), few)[0][-1]
-    deficits = jnp.maximum(worst - model.log_prob(found.leading, dataclasses.replace(table, labels=None)), 0)
-    total = deficits.sum() if table.weights is None else jnp.sum(deficits * table.weights)
-    return found.unresolved | (total > (1e-3 + 4 * few / problem.sample.n_rows) * found.unit), deficits > 0
+def _larger_sample(problem: Problem, params: Any, worst: Array) -> tuple[Dataset, Table]:
+    size = GROWTH * problem.sample.size
+    sample = draw_sample(
+        problem.data,
+        size,
+        lambda table: problem.model.log_prob(params, dataclasses.replace(table, labels=None)) < worst,
+    )
+    return sample, as_points(sample, size)
 
 
 @jax.jit

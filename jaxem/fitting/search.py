@@ -55,7 +55,7 @@ def search(
 
     same = 3 * effort.tol
     # Fitting a component's parameters to mere noise gains about this many nats a row.
-    noise = model.row_cost(sample.n_columns) / model.n_components / sample.n_rows
+    noise = model.row_cost(sample.n_columns) / model.n_components / sample.size
 
     def short_runs(params: Any) -> Verdict:
         runs = begin(model, algorithm, params, key, sample.n_rows, problem.valid)
@@ -63,11 +63,15 @@ def search(
         return conclude(model, algorithm, runs, sample, problem.glimpse, np.int32(Status.MAX_PASSES))
 
     def one_round(state: Search) -> Search:
-        labels = moves.propose(model, state.leading, sample, state.seed, state.failures, n_starts)
-        return _review(state, short_runs(seeding.from_labels(model, sample, labels)), effort.patience, same, noise)
+        labels = moves.propose(model, state.leading, problem.points, state.seed, state.failures, n_starts)
+        return _review(
+            state, short_runs(seeding.from_labels(model, problem.points, labels)), effort.patience, same, noise
+        )
 
     state = _open(short_runs(starts), key, same, varied and n_starts >= 4)
-    return state if model.n_components == 1 else driver.repeat(lambda state: state.going, one_round, state)
+    if model.n_components == 1 or model.clustering(sample.n_columns) is None:
+        return state
+    return driver.repeat(lambda state: state.going, one_round, state)
 
 
 @jax.jit

@@ -13,6 +13,7 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import divide
 from jaxem.core.rows import Block
 from jaxem.core.rules import Hard
+from jaxem.data.dataset import Dataset
 from jaxem.data.table import Table
 from jaxem.fitting.loop import for_each
 from jaxem.kernels.reductions import group_means, squared_distances
@@ -22,31 +23,52 @@ METHODS = ("kmeans", "kmeans++", "rows", "assignments")
 LLOYD_STEPS = 10
 
 
-def seed(model: Model, sample: Table, key: Array, method: str | None, n_starts: int) -> Any:
+def seed(model: Model, points: Table, key: Array, method: str | None, n_starts: int) -> Any:
     """Stacked parameters. With no `method`, the starts take turns at the ones that choose centers."""
-    return from_labels(model, sample, _labels(model, sample, key, method, n_starts))
+    clustering = model.clustering(points.n_columns)
+    if clustering is not None:
+        return from_labels(model, points, _labels(clustering, points, key, method, n_starts))
+    if method not in (None, "assignments"):
+        raise ValueError(f"This {type(model).__name__} has no clusters for init={method!r} to find. Leave out init.")
+    return _at_random(model, points, key, n_starts)
 
 
 @jax.jit
-def from_labels(model: Model, sample: Table, labels: Array) -> Any:
-    """Stacked parameters, from labels of shape (starts, rows)."""
+def from_labels(model: Model, points: Table, labels: Array) -> Any:
+    """Stacked parameters, from labels of shape (starts, points)."""
+    clustering = model.clustering(points.n_columns)
+    assert clustering is not None
+    return for_each(
+        lambda labels: model.from_clusters(clustering.seed(*_labeled(points, labels))),
+        labels,
+        model,
+        Dataset((points,)),
+    )
 
-    def one(labels: Array) -> Any:
-        labeled = sample.aside(labels if sample.labels is None else jnp.where(sample.labels < 0, labels, sample.labels))
-        return model.seed(labeled, labeled.block())
 
-    return for_each(one, labels, model, sample)
+@functools.partial(jax.jit, static_argnames="n_starts")
+def _at_random(model: Model, points: Table, key: Array, n_starts: int) -> Any:
+    def one(start: tuple[Array, Array]) -> Any:
+        return model.random_start(*_labeled(points, start[0]), start[1])
+
+    starts = _labels(model, points, key, "assignments", n_starts), jax.random.split(key, n_starts)
+    return for_each(one, starts, model, Dataset((points,)))
+
+
+def _labeled(points: Table, labels: Array) -> tuple[Table, Block]:
+    labeled = points.aside(labels if points.labels is None else jnp.where(points.labels < 0, labels, points.labels))
+    return labeled, labeled.block()
 
 
 @functools.partial(jax.jit, static_argnames=("method", "n_starts"))
 def _labels(model: Model, sample: Table, key: Array, method: str | None, n_starts: int) -> Array:
     seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), jnp.arange(n_starts))
     if method == "assignments":
-        return hashing.below(model.n_components, seeds[:, None], jnp.arange(sample.n_rows)[None])
+        return hashing.below(model.n_alive(), seeds[:, None], jnp.arange(sample.n_rows)[None])
     methods = [method or ("kmeans", "kmeans++", "kmeans", "rows")[start % 4] for start in range(n_starts)]
     spread = jnp.array([each != "rows" for each in methods])
     steps = jnp.array([LLOYD_STEPS * (each == "kmeans") for each in methods])
-    block, kmeans = sample.block(), KMeans(model.n_components)
+    block, kmeans = sample.block(), KMeans(model.n_components, active=model.active)
     block = block._replace(x=model.embed(block.x))
     points = Table(block.x, block.weights, block.labels)
 
@@ -58,7 +80,7 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
         centers = KMeansParams(_choose_rows(block, model.n_components, spread, seed))
         return kmeans.predict(lax.fori_loop(0, steps, lloyd, centers), points)
 
-    return for_each(one, (seeds, spread, steps), model, sample)
+    return for_each(one, (seeds, spread, steps), model, Dataset((points,)))
 
 
 def _choose_rows(block: Block, n_centers: int, spread: Array, seed: Array) -> Array:

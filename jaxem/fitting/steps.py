@@ -12,15 +12,19 @@ from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm, Info
 from jaxem.core.checks import check_shape
 from jaxem.core.expectation import Expectation
+from jaxem.core.expectation import elbo as bound_from_statistics
 from jaxem.core.model import Model
 from jaxem.core.numbers import float_type
 from jaxem.core.rules import Given, Rule, Soft
-from jaxem.data.focus import nothing_gathered
-from jaxem.data.intake import as_table
+from jaxem.data.dataset import Dataset, place
+from jaxem.data.focus import focusable, nothing_gathered
+from jaxem.data.inspection import survey_of
+from jaxem.data.intake import take_in
 from jaxem.data.passes import serve
-from jaxem.data.table import Table
+from jaxem.data.sampling import as_points, draw_sample
+from jaxem.fitting.problem import sample_size
 
-_expect = jax.jit(Table.expect)
+_expect = jax.jit(Dataset.expect)
 
 
 def e_step(
@@ -42,8 +46,29 @@ def e_step(
     >>> q.statistics.counts.round().tolist()
     [100.0, 100.0]
     """
-    table = as_table(data, weights, labels, model.n_components)
-    return _expect(table, model, model.check_shapes(params, table.n_columns), rule, key)
+    rows = place(model, take_in(model, data, weights, labels))
+    return _expect(rows, model, model.check_shapes(params, rows.n_columns), rule, key)
+
+
+def elbo(model: Model, params: Any, q: Expectation, data: Any = None, **options: Any) -> Array:
+    """E_q[log p(x, z | params)] + H(q) + log p(params): the one function that every algorithm climbs.
+
+    A model without statistics, such as a mixture of `Density`, needs the `data` again, and the `options` that `e_step`
+    had. Others do not read them.
+
+    >>> model, params, x = example
+    >>> q = jaxem.e_step(model, params, x)
+    >>> bool(jaxem.elbo(model, jaxem.m_step(model, q), q) >= jaxem.elbo(model, params, q))
+    True
+    """
+    if model.has_statistics or params is q.params:
+        return bound_from_statistics(model, params if params is q.params else model.check_shapes(params, None), q)
+    if data is None:
+        raise ValueError("This model has no finite statistics, so its elbo needs the data that q was taken on.")
+    params = model.check_shapes(params, None)
+    trial = model.on_trial(params)
+    there = trial.expected_log_joint(params, e_step(trial, q.params, data, **options))
+    return q.bound + (there - model.expected_log_joint(q.params, q)) + model.log_prior(params)
 
 
 def expectation(model: Model, data: Any, responsibilities: Any, *, weights: Any = None) -> Expectation:
@@ -54,35 +79,41 @@ def expectation(model: Model, data: Any, responsibilities: Any, *, weights: Any 
     >>> jaxem.m_step(model, q).components.mean.round().tolist()
     [[0.0, 0.0], [4.0, 4.0]]
     """
-    table, given = as_table(data, weights), jnp.asarray(responsibilities, float_type())
-    check_shape(
-        "responsibilities", given, (table.n_rows, model.n_components), "the data's rows and the model's components"
-    )
+    rows, given = take_in(model, data, weights), jnp.asarray(responsibilities, float_type())
+    if model.sequential or not model.has_statistics:
+        raise TypeError("expectation needs a mixture whose family has statistics.")
+    check_shape("responsibilities", given, (rows.n_rows, model.n_components), "the data's rows and the components")
     if not trees.is_traced(given):
         values = np.asarray(given)
         bad = ~((values >= 0).all(1) & (np.abs(values.sum(1) - 1) < 1e-3))
         if bad.any():
             raise ValueError(f"The responsibilities of row {bad.argmax()} are not probabilities that sum to 1.")
-    return _expect_given(model, table, given)
+    return _expect_given(model, place(model, rows), given)
 
 
 @jax.jit
-def _expect_given(model: Model, table: Table, responsibilities: Array) -> Expectation:
+def _expect_given(model: Model, data: Dataset, responsibilities: Array) -> Expectation:
     # Any parameters would do to measure q about, but the nearer they are to its optimum, the fewer digits are lost.
-    labeled = table.aside(responsibilities.argmax(1))
-    rough = lax.stop_gradient(model.seed(labeled, labeled.block()))
-    near = model.maximize(table.aside().expect(model, rough, Given(responsibilities)))
-    return table.aside().expect(model, lax.stop_gradient(trees.blend(near, rough, 1e-3)), Given(responsibilities))
+    size, rule, still = sample_size(model, data.n_columns), Given(responsibilities), lax.stop_gradient(data)
+    points = as_points(draw_sample(still, size), size)
+    points, data = points.aside(responsibilities.argmax(1)[points.block().numbers]), data.changed(seldom=True)
+    rough = model.adapt(points.block(), survey_of(still)).seed(points, points.block())
+    near = model.maximize(data.expect(model, rough, rule))
+    return data.expect(model, lax.stop_gradient(trees.blend(near, rough, 1e-3)), rule)
 
 
-@jax.jit
-def m_step(model: Model, q: Expectation) -> Any:
-    """The parameters that maximize the ELBO for `q`.
+def m_step(model: Model, q: Expectation, *, fixed: Any = None) -> Any:
+    """The parameters that maximize the ELBO for `q`. Those that `fixed` names stay as they were in the E step.
 
     >>> model, params, x = example
     >>> jaxem.m_step(model, jaxem.e_step(model, params, x)).components.mean.shape
     (2, 2)
     """
+    return _maximize(model.holding(q.params, fixed), q)
+
+
+@jax.jit
+def _maximize(model: Model, q: Expectation) -> Any:
     return model.maximize(q)
 
 
@@ -109,15 +140,16 @@ def step(
     >>> infos.objective.shape
     (4,)
     """
-    table = as_table(batch, weights, labels, model.n_components)
-    model.check_shapes(state.params, table.n_columns)
-    return _step(model, algorithm, state, table, n_rows)
+    data = place(model, take_in(model, batch, weights, labels))
+    model.check_shapes(state.params, data.n_columns)
+    return _step(model, algorithm, state, data, n_rows)
 
 
 @jax.jit
-def _step(model: Model, algorithm: Algorithm, state: Any, table: Table, n_rows: Array | None) -> tuple[Any, Info]:
+def _step(model: Model, algorithm: Algorithm, state: Any, data: Dataset, n_rows: Array | None) -> tuple[Any, Info]:
     request = algorithm.request(model, state)._replace(minibatch=None)
     if request.focus is not None and n_rows is not None:
         raise ValueError("sparse_em and lazy_em need all rows in every step, so they take no n_rows.")
-    q, _ = serve(model, request, table, None, nothing_gathered(request, table))
-    return algorithm.update(model, state, q if n_rows is None else q.times(n_rows / table.n_rows))
+    data = focusable(request, data)
+    q, _ = serve(model, request, data, None, nothing_gathered(request, data))
+    return algorithm.update(model, state, q if n_rows is None else q.times(n_rows / data.n_rows))

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm, Info
+from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, epsilon
 from jaxem.core.status import Status
 
@@ -30,12 +31,14 @@ def new_watch() -> Watch:
 
 
 @jax.jit
-def default_tolerance(algorithm: Algorithm, n_rows: Array) -> Array:
+def default_tolerance(model: Model, algorithm: Algorithm, n_rows: Array) -> Array:
     """In nats a row: close to rounding on small data, where passes are cheap and totals get compared."""
+    if not model.has_bound:  # Even the objective is then a mean of draws.
+        return as_floats(1e-3)
     return jnp.clip(1e-11 * n_rows, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
 
 
-def judge(algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array) -> tuple[Watch, Array]:
+def judge(model: Model, algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array) -> tuple[Watch, Array]:
     """The next watch and the run's status. `unit` is the objective's worth of one nat in every row."""
     seen = watch.seen + 1
     # A noisy objective is averaged over the passes since the last check.
@@ -53,6 +56,6 @@ def judge(algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Arra
     peak = jnp.where(jnp.isfinite(info.remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
     watch = watch._replace(seen=seen, objective=objective)
     watch = trees.select(due, Watch(seen, objective, seen, objective, streak, peak, allowed), watch)
-    fell = objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding)
+    fell = model.has_bound & (objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding))
     running = (watch.streak < 2) | info.provisional
     return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

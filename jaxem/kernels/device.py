@@ -28,7 +28,7 @@ def memory_bytes() -> int | None:
 def block_rows(width: int) -> int:
     """Rows in a block that holds `width` floats a row: what fits a CPU's cache, or outlasts a GPU's launches."""
     floats, fewest, most = (2**21, 128, 4096) if on_cpu() else (2**26, 1024, 2**17)
-    return max(fewest, min(most, floats // width))
+    return max(1, min(fewest, 16 * floats // width), min(most, floats // width))
 
 
 def blocks_at_once(width: int) -> int:

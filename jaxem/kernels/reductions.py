@@ -38,13 +38,18 @@ def sum_terms(term: Callable[..., T], *operands: Array) -> T:
     return lax.scan(add_chunk, trees.zeros_like(shapes), [chunked(operand) for operand in operands])[0]
 
 
-def squared_distances(x: Array, centers: Array, inverse_scales: Array | None = None) -> Array:
-    """From each of `centers` to each row of `x`, as (centers, rows), by subtracting first."""
+def offsets(x: Array, center: Array, gaps: bool) -> Array:
+    """x − center or, with `gaps`, 0 where x is missing."""
+    return jnp.where(jnp.isnan(x), 0, x - center) if gaps else x - center
+
+
+def squared_distances(x: Array, centers: Array, inverse_scales: Array | None = None, gaps: bool = False) -> Array:
+    """From each of `centers` to each row of `x`, as (centers, rows), by subtracting first. `gaps` add nothing."""
     if inverse_scales is None:
         inverse_scales = jnp.ones_like(centers)
 
     def term(column: Array, center: Array, inverse_scale: Array) -> Array:
-        return jnp.square((column[None, :] - center[:, None]) * inverse_scale[:, None])
+        return jnp.square(offsets(column[None, :], center[:, None], gaps) * inverse_scale[:, None])
 
     return sum_terms(term, x.T, centers.T, inverse_scales.T)
 
@@ -88,3 +93,19 @@ def group_means(x: Array, weights: Array, groups: Array, n_groups: int) -> Array
 
     # The second round adds up small residuals, and recovers the digits that the first one's long sums lost.
     return lax.fori_loop(0, 2, refine, jnp.broadcast_to(x[:1], (n_groups, x.shape[1])))
+
+
+def fill_by_group(x: Array, weights: Array, groups: Array, n_groups: int) -> Array:
+    """`x`, with each missing value replaced by the mean of its column in its group, or else in all rows."""
+    missing = jnp.isnan(x)
+    seen, values = ~missing * weights[:, None], jnp.where(missing, 0, x)
+    overall = divide((seen * values).sum(0, keepdims=True), seen.sum(0, keepdims=True))
+    if n_groups == 1:
+        return jnp.where(missing, overall, x)
+    sums, counts = (jax.ops.segment_sum(each, groups, n_groups) for each in (seen * values, seen))
+    return jnp.where(missing, jnp.where(counts > 0, divide(sums, counts), overall)[groups], x)
+
+
+def fill(x: Array) -> Array:
+    """`x`, with each missing value replaced by the mean of its column."""
+    return fill_by_group(x, jnp.ones_like(x[:, 0]), jnp.zeros(len(x), int), 1)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxem.core.checks import check_choice, check_columns, check_count, check_shape, check_type
 from jaxem.core.expectation import Expectation
+from jaxem.core.fixed import hold, require_whole
 from jaxem.core.model import Model
 from jaxem.core.numbers import divide, epsilon, float_type
 from jaxem.core.ranking import Ranking, rank
@@ -91,8 +92,8 @@ class KMeans(Model):
         step = divide(first, count[:, None])
         centers = q.params.centers + step
         if self.empty == "split":
-            centers = _split_for_empty(centers, count, inertia - (first * step).sum(1))
-        return KMeansParams(self.embed(centers))
+            centers = _split_for_empty(centers, count, inertia - (first * step).sum(1), (count == 0) & self.alive())
+        return hold(self.masks(q.params), q.params, KMeansParams(self.embed(centers)))
 
     def restate(self, q: Expectation, params: KMeansParams) -> Residuals:
         count, first, inertia = q.statistics
@@ -108,7 +109,12 @@ class KMeans(Model):
         return (params.centers - reference.centers) / _unit(reference.centers)
 
     def constrain(self, free: Array, reference: KMeansParams) -> KMeansParams:
-        return KMeansParams(self.embed(reference.centers + free * _unit(reference.centers)))
+        centers = self.embed(reference.centers + free * _unit(reference.centers))
+        return hold(self.masks(reference), reference, KMeansParams(centers))
+
+    def check_fixed(self, masks: KMeansParams) -> None:
+        if self.metric == "cosine":
+            require_whole("Under the cosine metric, centers", masks.centers)
 
     def nat(self, q: Expectation) -> Array:
         """The pooled variance, by which the inertia would be divided in a likelihood."""
@@ -123,8 +129,11 @@ class KMeans(Model):
 
         return self._scored(params, rows.map, answer)
 
+    def take(self, params: KMeansParams, components: Any) -> KMeansParams:
+        return KMeansParams(params.centers[components])
+
     def resized(self, n_components: int) -> Self:
-        return dataclasses.replace(self, n_clusters=n_components)
+        return dataclasses.replace(self, n_clusters=n_components, fixed=None)
 
     def check_shapes(self, params: Any, n_columns: int | None) -> KMeansParams:
         check_type("The parameters", params, KMeansParams, "KMeansParams(centers)")
@@ -144,13 +153,16 @@ class KMeans(Model):
     def row_cost(self, n_columns: int) -> int:
         return self.n_clusters * (n_columns + 2)
 
+    def clustering(self, n_columns: int) -> Model:
+        return self
+
     def embed(self, x: Array) -> Array:
         if self.metric == "euclidean":
             return x
         squares = jnp.square(x).sum(1, keepdims=True)
         return x * lax.rsqrt(jnp.where(squares > 0, squares, 1))
 
-    def seed(self, sample: Rows, block: Block) -> KMeansParams:
+    def seed(self, points: Rows, block: Block) -> KMeansParams:
         assert block.labels is not None
         return KMeansParams(self.embed(group_means(self.embed(block.x), block.weights, block.labels, self.n_clusters)))
 
@@ -167,7 +179,7 @@ class KMeans(Model):
     def predict(self, params: KMeansParams, rows: Rows) -> Array:
         return self._scored(params, rows.map, lambda closeness, _: argmax(closeness))
 
-    def sample(self, params: KMeansParams, key: Array, n: int) -> tuple[Array, Array]:
+    def sample(self, params: KMeansParams, key: Array, n: int, covariates: None) -> tuple[Array, Array]:
         raise TypeError("KMeans has no variance to sample with. Use Mixture(Gaussian('spherical'), n_components).")
 
     def _scored(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
@@ -177,7 +189,10 @@ class KMeans(Model):
         def sweep(closeness: Callable[[Array], Array]) -> Any:
             def assign(block: Block) -> Any:
                 block = block._replace(x=self.embed(block.x))
-                return answer(given_labels(closeness(lax.stop_gradient(block.x)), block), block)
+                scores = closeness(lax.stop_gradient(block.x))
+                if self.active is not None:
+                    scores = jnp.where(self.alive()[:, None], scores, -jnp.inf)
+                return answer(given_labels(scores, block.labels), block)
 
             return over(assign, sum(centers.shape) // 2)
 
@@ -204,9 +219,8 @@ def _unit(centers: Array) -> Array:
     return lax.stop_gradient(jnp.where(spread > 0, spread, 1))
 
 
-def _split_for_empty(centers: Array, count: Array, inertia: Array) -> Array:
+def _split_for_empty(centers: Array, count: Array, inertia: Array, empty: Array) -> Array:
     """Put each empty center just beside that of a different cluster, from the highest inertia down."""
-    empty = count == 0
 
     def split() -> Array:
         host = jnp.argsort(-inertia)[jnp.maximum(jnp.cumsum(empty) - 1, 0)]

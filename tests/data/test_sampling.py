@@ -5,14 +5,14 @@ import pytest
 
 from jaxem import Minibatch
 from jaxem.core.algorithm import count_batches
-from jaxem.data.intake import as_table
 from jaxem.data.sampling import minibatch, subsample
+from tests.reference import as_table
 
 
 @pytest.mark.parametrize(("n_rows", "batch_size"), [(10, 1), (1001, 100), (10_007, 2048), (70_001, "auto")])
 def test_each_pass_visits_every_row_once_in_a_new_order(n_rows, batch_size):
     table, n_batches = as_table(np.arange(n_rows, dtype=np.float32)), count_batches(n_rows, batch_size)
-    take = jax.jit(jax.vmap(lambda number: minibatch(table, batch_size, Minibatch(number, jnp.uint32(5)))))
+    take = jax.jit(jax.vmap(lambda number: minibatch(table, n_rows, batch_size, Minibatch(number, jnp.uint32(5)))))
     first, second = take(np.arange(n_batches)), take(np.arange(n_batches, 2 * n_batches))
     for batches in (first, second):
         np.testing.assert_array_equal(np.bincount(np.ravel(batches.numbers), np.ravel(batches.weights)), 1)

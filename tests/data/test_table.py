@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import jaxem
-from jaxem.data.intake import as_table
-from tests.reference import blobs, rough_start
+from tests.reference import as_table, blobs, rough_start
 
 
 @pytest.mark.parametrize("n_rows", [1, 129, 4097, 300_001])

@@ -1,6 +1,7 @@
 """Diagonal and spherical covariances, whose scales are standard deviations."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +9,10 @@ from jax import Array
 
 from jaxem.core.numbers import divide
 from jaxem.families.family import Form, linear_form
-from jaxem.families.gaussian.covariance import Covariance, Moments
+from jaxem.families.gaussian.covariance import LOG_ROOT_TAU, Covariance, Moments
 from jaxem.families.gaussian.params import GaussianParams
-from jaxem.kernels.reductions import squared_distances, sum_terms
+from jaxem.kernels.products import contract_rows
+from jaxem.kernels.reductions import offsets, squared_distances, sum_terms
 
 NARROW = 16
 """With fewer columns than this, rows go along the last axis, where they fill the vector registers."""
@@ -67,21 +69,45 @@ class Diagonal(Covariance):
     def unexplained(self, residuals: Array) -> Array:
         return jnp.linalg.norm(residuals, axis=0)
 
-    def centered_form(self, mean: Array, whitener: Array, log_peak: Array) -> Form:
+    def centered_form(self, mean: Array, whitener: Array, log_peak: Array, gaps: bool = False) -> Form:
         whitener = jnp.broadcast_to(whitener, mean.shape)
 
         def moments(row: Array, responsibilities: Array) -> tuple[Array, Array]:
-            z = (row[None, :] - mean) * whitener
+            z = offsets(row[None, :], mean, gaps) * whitener
             share = responsibilities[:, None] * z
             return share, share * z
 
         def read(x: Array) -> tuple[Array, Callable[[Array], Moments]]:
-            scores = log_peak[:, None] - squared_distances(x, mean, whitener) / 2
+            scores = log_peak[:, None] - squared_distances(x, mean, whitener, gaps) / 2
             return scores, lambda shares: Moments(shares.sum(1), *sum_terms(moments, x, shares.T))
 
         return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 2 * sum(mean.shape))
 
-    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array) -> Form:
+    def gappy_form(self, mean: Array, whitener: Array, log_peak: Array, n_gaps: int) -> Form:
+        return self._without_gaps(self.centered_form(mean, whitener, log_peak, True), jnp.zeros_like(mean), whitener)
+
+    def _without_gaps(self, form: Form, z: Array, whitener: Array) -> Form:
+        """Correct a form that reads each missing value as `z` deviations from the mean."""
+        excess = -jnp.square(z) / 2 + jnp.log(whitener) - LOG_ROOT_TAU
+
+        def read(x: Array) -> tuple[Array, Callable[[Array], Any]]:
+            (scores, collect), missing = form.read(x), jnp.isnan(x).astype(x.dtype)
+            scores -= contract_rows("kd,nd->kn", excess, missing)
+            return scores, lambda q: (collect(q), contract_rows("kn,nd->kd", q, missing))
+
+        def finish(sums: tuple[Any, Array]) -> Moments:
+            (counts, first, second), missing = form.finish(sums[0]), sums[1]
+            return Moments(counts, first - missing * z, second + self.pool(missing * (1 - jnp.square(z))))
+
+        return Form(read, finish, form.width + z.shape[1])
+
+    def impute(self, mean: Array, scale: Array, x: Array, responsibilities: Array, n_gaps: int) -> Array:
+        return contract_rows("kn,kd->nd", responsibilities, mean)
+
+    def gap_cost(self, n_gaps: np.ndarray) -> np.ndarray:
+        return 1 + 0.6 * (n_gaps > 0)
+
+    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array, gaps: bool) -> Form:
         n_columns = mean.shape[1]
         offset = (mean - center) * whitener
         constant = log_peak - jnp.square(offset).sum(1) / 2
@@ -92,9 +118,11 @@ class Diagonal(Covariance):
             return self.shift(self.transform(raw, whitener), -offset)
 
         if n_columns >= NARROW:
-            return linear_form(lambda x: self.wide_features(x - center), coefficients, constant, finish)
-        with_constant = jnp.concatenate([constant[:, None], coefficients], axis=1)
-        return linear_form(lambda x: self.narrow_features((x - center).T).T, with_constant, None, finish)
+            form = linear_form(lambda x: self.wide_features(offsets(x, center, gaps)), coefficients, constant, finish)
+        else:
+            both = jnp.concatenate([constant[:, None], coefficients], axis=1)
+            form = linear_form(lambda x: self.narrow_features(offsets(x, center, gaps).T).T, both, None, finish)
+        return self._without_gaps(form, -offset, whitener) if gaps else form
 
     # Both are written as one elementwise loop, where a concatenation would be several.
 

@@ -7,10 +7,13 @@ are near (0, identity) whatever the data's units, offset or tilt, and float32 lo
 import abc
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array
 
 from jaxem.families.family import Form
 from jaxem.families.gaussian.params import GaussianParams
+
+LOG_ROOT_TAU = float(np.log(2 * np.pi)) / 2
 
 
 class Moments(NamedTuple):
@@ -94,10 +97,20 @@ class Covariance(abc.ABC):
         """The pass that subtracts each component's mean from each row, and is always accurate."""
 
     @abc.abstractmethod
-    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array) -> Form:
+    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array, gaps: bool) -> Form:
         """The pass that expands the square about one `center`, and loses digits on components far from it."""
 
-    def expands_well(self, n_components: int, n_columns: int) -> bool:
+    @abc.abstractmethod
+    def gappy_form(self, mean: Array, whitener: Array, log_peak: Array, n_gaps: int) -> Form:
+        """The centered pass for rows with at most `n_gaps` missing values."""
+
+    @abc.abstractmethod
+    def impute(self, mean: Array, scale: Array, x: Array, responsibilities: Array, n_gaps: int) -> Array: ...
+
+    @abc.abstractmethod
+    def gap_cost(self, n_gaps: np.ndarray) -> np.ndarray: ...
+
+    def expands_well(self, n_components: int, n_columns: int, gaps: bool) -> bool:
         """Whether the expanded form is the faster one."""
         return True
 

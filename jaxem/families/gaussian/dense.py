@@ -9,6 +9,7 @@ from jax import Array
 from jaxem.core.numbers import divide, epsilon
 from jaxem.families.family import Form, linear_form
 from jaxem.families.gaussian.covariance import Covariance, Moments
+from jaxem.families.gaussian.gaps import marginalize
 from jaxem.families.gaussian.params import GaussianParams
 from jaxem.kernels import cholesky
 from jaxem.kernels.products import contract, contract_rows
@@ -81,10 +82,32 @@ class Full(Covariance):
 
         return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 3 * mean.size)
 
-    def expands_well(self, n_components: int, n_columns: int) -> bool:
-        return n_columns <= min(128, 8 * n_components)
+    def gappy_form(self, mean: Array, whitener: Array, log_peak: Array, n_gaps: int) -> Form:
+        def read(x: Array) -> tuple[Array, Callable[[Array], Moments]]:
+            z, unknown, log_volume = marginalize(mean, whitener, x, n_gaps)
 
-    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array) -> Form:
+            def collect(responsibilities: Array) -> Moments:
+                shares = responsibilities[:, None, :]
+                second = contract_rows("kin,kjn->kij", z * shares, z)
+                second += contract_rows("gkin,gkjn->gkij", unknown * shares[None], unknown).sum(0)
+                return Moments(responsibilities.sum(1), (z * shares).sum(2), second)
+
+            return log_peak[:, None] + log_volume - jnp.square(z).sum(1) / 2, collect
+
+        return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 3 * mean.size * (1 + n_gaps))
+
+    def impute(self, mean: Array, scale: Array, x: Array, responsibilities: Array, n_gaps: int) -> Array:
+        z = marginalize(mean, self.invert(scale), x, n_gaps)[0]
+        means = mean[:, :, None] + contract_rows("kij,kjn->kin", jnp.broadcast_to(scale, (*mean.shape, len(x.T))), z)
+        return (means * responsibilities[:, None, :]).sum(0).T
+
+    def gap_cost(self, n_gaps: np.ndarray) -> np.ndarray:
+        return np.where(n_gaps > 0, 4 + 4 * n_gaps + n_gaps**2, 1)
+
+    def expands_well(self, n_components: int, n_columns: int, gaps: bool) -> bool:
+        return not gaps and n_columns <= min(128, 8 * n_components)
+
+    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array, gaps: bool) -> Form:
         # With y = (1, x − center), the log-density is a quadratic form in y, and y ⊗ y holds all three moments.
         i, j = np.triu_indices(mean.shape[1] + 1)
         position = np.zeros((mean.shape[1] + 1,) * 2, np.int32)
@@ -129,10 +152,10 @@ class Tied(Full):
     def pool(self, second: Array) -> Array:
         return second.sum(0, keepdims=True)
 
-    def expands_well(self, n_components: int, n_columns: int) -> bool:
-        return True
+    def expands_well(self, n_components: int, n_columns: int, gaps: bool) -> bool:
+        return not gaps
 
-    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array) -> Form:
+    def expanded_form(self, center: Array, mean: Array, whitener: Array, log_peak: Array, gaps: bool) -> Form:
         # One whitening serves all components, and the second moment does not depend on which of them a row joins.
         offset = self.apply(whitener, mean - center)
         constant = log_peak - jnp.square(offset).sum(1) / 2

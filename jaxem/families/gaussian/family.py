@@ -6,20 +6,25 @@ from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxem.core.checks import check_choice, check_columns, check_number, check_shape, check_type
+from jaxem.core import trees
+from jaxem.core.checks import check_choice, check_columns, check_leaf, check_prior, check_shape, check_type
+from jaxem.core.fixed import hold, require_whole
 from jaxem.core.numbers import as_floats, divide, epsilon
-from jaxem.core.rows import Block, Survey
-from jaxem.core.trees import pytree, static
+from jaxem.core.rows import Block, Rows, Survey
+from jaxem.core.trees import internal, pytree, static
 from jaxem.families.family import Family, Form
 from jaxem.families.gaussian import forms
 from jaxem.families.gaussian.axial import Diagonal, Spherical
 from jaxem.families.gaussian.covariance import Covariance, Moments
 from jaxem.families.gaussian.dense import Full, Tied
 from jaxem.families.gaussian.params import GaussianParams
-from jaxem.families.gaussian.units import Units, measure_units
-from jaxem.kernels.reductions import group_means
+from jaxem.families.gaussian.units import Units, any_at_floor, least_deviation, measure_units, standardize
+from jaxem.families.priors import NormalPrior, spread_over
+from jaxem.kernels.reductions import escalate, group_means
 
 T = TypeVar("T")
 
@@ -28,10 +33,11 @@ COVARIANCES = {"full": Full(), "tied": Tied(), "diag": Diagonal(), "spherical": 
 
 @pytree
 class Gaussian(Family):
-    """Normal components, with parameters `GaussianParams`.
+    """Normal components, with NaN for a missing value. The parameters are `GaussianParams`.
 
     Args:
         covariance: `"full"`, `"tied"` (one matrix for all components), `"diag"` or `"spherical"`.
+        prior: A `NormalPrior`, for MAP estimates.
         reg_covar: Added to every variance after the M step, for agreement with scikit-learn. Fits do not need it:
             variances have a floor just above rounding error.
 
@@ -39,47 +45,94 @@ class Gaussian(Family):
     """
 
     covariance: str = static(default="full")
+    prior: NormalPrior | None = None
     reg_covar: Any = dataclasses.field(default=None, kw_only=True)
-    units: Units | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    units: Units | None = internal()
+
+    takes_gaps = True
 
     def __post_init__(self) -> None:
         check_choice("covariance", self.covariance, COVARIANCES)
-        if isinstance(self.reg_covar, int | float | str):  # JAX also rebuilds pytrees around placeholders.
-            check_number("reg_covar", self.reg_covar, lambda value: value >= 0, "at least 0")
+        check_prior(self, NormalPrior)
+        check_leaf(self, "reg_covar", lambda value: value >= 0, "at least 0")
 
     @property
     def _type(self) -> Covariance:
         return COVARIANCES[self.covariance]
 
-    def with_form(self, params: GaussianParams, log_weights: Array, load: float, use: Callable[[Form], T]) -> T:
-        return forms.with_form(self._type, params.mean, self._type.scale(params), log_weights, load, use)
+    def with_form(self, params: GaussianParams, log_weights: Array, rows: Rows, use: Callable[[Form], T]) -> T:
+        def allowing(n_gaps: int) -> T:
+            return self.with_peaks(params, log_weights + self.log_peak(params), rows.load, n_gaps, use)
+
+        if rows.gaps is None:
+            return escalate(rows.any_gaps(), [lambda: allowing(0), lambda: allowing(params.mean.shape[1])])
+        return allowing(min(rows.gaps, params.mean.shape[1]))
+
+    def with_peaks(self, params: GaussianParams, peaks: Array, load: float, n_gaps: int, use: Callable[[Form], T]) -> T:
+        """Scores are `peaks`, less half the squared Mahalanobis distance."""
+        return forms.with_form(self._type, params.mean, self._type.scale(params), peaks, load, n_gaps, use)
+
+    def log_peak(self, params: GaussianParams) -> Array:
+        return forms.log_peak(self._type, params.mean, self._type.scale(params))
 
     def expected_log_prob(self, params: GaussianParams, statistics: Moments) -> Array:
-        peaks = forms.log_peak(self._type, params.mean, self._type.scale(params))
-        return jnp.sum(statistics.counts * peaks) - self._type.diagonal(statistics.second).sum() / 2
+        return jnp.sum(statistics.counts * self.log_peak(params)) - self._type.diagonal(statistics.second).sum() / 2
 
-    def maximize(self, params: GaussianParams, statistics: Moments) -> GaussianParams:
+    def log_prior(self, params: GaussianParams) -> ArrayLike:
+        if self.prior is None:
+            return 0.0
+        moments, rows = self._imaginary(params, self.prior)
+        log_scales = jnp.broadcast_to(jnp.log(self._type.diagonal(self._type.scale(params))), params.mean.shape)
+        return -jnp.sum(rows[:, None] * log_scales) - self._type.diagonal(moments.second).sum() / 2
+
+    def _imaginary(self, params: GaussianParams, prior: NormalPrior) -> tuple[Moments, Array]:
+        """The prior as moments about `params`, and as rows for each component's covariance to be divided by."""
+        kind, (n_components, n_columns) = self._type, params.mean.shape
+        whitener = kind.invert(kind.scale(params))
+        if np.ndim(prior.covariance) == 2 and not isinstance(kind, Diagonal):
+            covariance = spread_over(prior.covariance, (len(whitener), n_columns, n_columns))
+        else:
+            variances = jnp.broadcast_to(spread_over(prior.covariance, (n_columns,)), (len(whitener), n_columns))
+            covariance = kind.pool(kind.from_diagonal(variances))
+        second = prior.covariance_weight * kind.compose(kind.compose(whitener, covariance), kind.transpose(whitener))
+        about_prior = Moments(spread_over(prior.mean_weight, (n_components,)), jnp.zeros_like(params.mean), second)
+        offset = kind.apply(whitener, spread_over(prior.mean, params.mean.shape) - params.mean)
+        rows = spread_over(prior.covariance_weight, (n_components,)) * len(whitener) / n_components
+        return kind.shift(about_prior, offset), rows
+
+    def maximize(self, params: GaussianParams, statistics: Moments, fixed: GaussianParams) -> GaussianParams:
+        return self.maximize_scaled(params, statistics, statistics.counts, fixed)
+
+    def maximize_scaled(
+        self, params: GaussianParams, moments: Moments, rows: Array, fixed: GaussianParams
+    ) -> GaussianParams:
+        """For moments whose weights need not add up to `rows`."""
         kind, scale = self._type, self._type.scale(params)
-        step = divide(statistics.first, statistics.counts[:, None])
+        if self.prior is not None:
+            moments, rows = trees.add((moments, rows), self._imaginary(params, self.prior))
+        step = divide(moments.first, moments.counts[:, None])
+        step = hold(fixed.mean, jnp.zeros_like(step), step)
         mean = params.mean + kind.apply(scale, step)
-        scatter = statistics.second - kind.outer(statistics.first, step)
-        size = self.implied_statistics(params, statistics.counts).second
+        scatter = moments.second - kind.outer(moments.first, step)
+        size = self.implied_statistics(params, rows).second
         if self.reg_covar is not None:
             whitener = kind.invert(scale)
             scatter += self.reg_covar * kind.compose(kind.compose(whitener, size), kind.transpose(whitener))
         # A scale cannot shrink by more than the moments resolve. The next step measures them in better units.
-        resolved = jnp.sqrt(8 * epsilon() * jnp.abs(divide(kind.diagonal(statistics.second), kind.diagonal(size))))
+        resolved = jnp.sqrt(8 * epsilon() * jnp.abs(divide(kind.diagonal(moments.second), kind.diagonal(size))))
         floor = jnp.maximum(self._floor(mean, scale) / kind.diagonal(scale), lax.stop_gradient(resolved) + epsilon())
         change = kind.root(scatter, size, floor)
         return kind.params(mean, kind.compose(scale, change), like=params)
 
+    def check_fixed(self, fixed: GaussianParams) -> None:
+        if not isinstance(self._type, Diagonal):
+            require_whole(f"A mean with a {self.covariance} covariance", fixed.mean)
+            require_whole(f"A {self.covariance} covariance", fixed.spread, per_component=not self._type.shared)
+
     def _floor(self, mean: Array, scale: Array) -> Array:
-        """The least diagonal of a scale: wider than the rounding of the mean, and than the floor of its column."""
-        floor = jnp.maximum(2 * epsilon() * jnp.abs(lax.stop_gradient(mean)), jnp.finfo(mean.dtype).tiny ** 0.4)
-        if self.units is not None:
-            floor = jnp.maximum(jnp.where(self.units.redundant[None], 0, floor), self.units.floor[None])
+        """The least diagonal of a scale."""
         shared_axes = tuple(axis for axis in (0, 1) if scale.shape[axis] == 1)
-        return floor.max(shared_axes, keepdims=True)
+        return least_deviation(self.units, mean).max(shared_axes, keepdims=True)
 
     def restate(self, statistics: Moments, old: GaussianParams, new: GaussianParams) -> Moments:
         if old is new:
@@ -107,8 +160,9 @@ class Gaussian(Family):
         shortfall = jnp.maximum(self._floor(mean, scale) - kind.diagonal(scale), 0)
         return kind.params(mean, scale + kind.from_diagonal(shortfall), like=reference)
 
-    def take(self, params: GaussianParams, components: Array) -> GaussianParams:
-        return params._replace(mean=params.mean[components]) if self._type.shared else super().take(params, components)
+    def take(self, params: GaussianParams, components: Any) -> GaussianParams:
+        spread = params.spread if self._type.shared else params.spread[components]
+        return GaussianParams.tree_unflatten(params.factored, (params.mean[components], spread))
 
     def reunite(self, statistics: Moments, components: Array, n_components: int) -> Moments:
         if not self._type.shared:
@@ -146,8 +200,11 @@ class Gaussian(Family):
             return params.mean.size + params.spread.size
         return params.mean.size + (1 if self._type.shared else n_components) * n_columns * (n_columns + 1) // 2
 
-    def adapt(self, sample: Block, survey: Survey) -> Self:
-        units = measure_units(self._type, sample, survey)
+    def gap_cost(self, n_gaps: np.ndarray) -> np.ndarray:
+        return self._type.gap_cost(n_gaps)
+
+    def adapt(self, points: Block, survey: Survey) -> Self:
+        units = measure_units(self._type, points, survey)
         if isinstance(self._type, Spherical):  # One variance serves all columns, so they share one unit.
             varies = ~units.redundant | units.redundant.all()
             unit, floor = (jnp.full_like(each, jnp.where(varies, each, 0).max()) for each in (units.unit, units.floor))
@@ -155,11 +212,9 @@ class Gaussian(Family):
         return dataclasses.replace(self, units=units)
 
     def embed(self, x: Array) -> Array:
-        if self.units is None:
-            return x
-        return jnp.where(self.units.redundant[None], 0, (x - self.units.origin[None]) / self.units.unit[None])
+        return standardize(self.units, x)
 
-    def rough(self, block: Block, n_components: int) -> GaussianParams:
+    def rough(self, block: Block, n_components: int, key: Array) -> GaussianParams:
         assert block.labels is not None
         kind = self._type
         mean = group_means(block.x, block.weights, block.labels, n_components)
@@ -172,10 +227,12 @@ class Gaussian(Family):
 
     def collapsed(self, params: GaussianParams) -> Array:
         scale = self._type.scale(params)
-        at_floor = self._type.diagonal(scale) <= 1.01 * self._floor(params.mean, scale)
-        return jnp.any(at_floor if self.units is None else at_floor & ~self.units.redundant[None])
+        return any_at_floor(self.units, self._type.diagonal(scale), self._floor(params.mean, scale))
 
-    def sample(self, params: GaussianParams, key: Array, components: Array) -> Array:
+    def impute(self, params: GaussianParams, x: Array, responsibilities: Array, n_gaps: int) -> Array:
+        return self._type.impute(params.mean, self._type.scale(params), x, responsibilities, n_gaps)
+
+    def sample(self, params: GaussianParams, key: Array, components: Array, covariates: None) -> Array:
         scale = self._type.scale(params)
         z = jax.random.normal(key, (len(components), params.mean.shape[1]), params.mean.dtype)
         if self._type.shared:

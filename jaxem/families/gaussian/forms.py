@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxem.core import trees
 from jaxem.core.numbers import epsilon
 from jaxem.families.family import Form
-from jaxem.families.gaussian.covariance import Covariance
+from jaxem.families.gaussian.covariance import LOG_ROOT_TAU, Covariance
 from jaxem.kernels.reductions import escalate
 
 T = TypeVar("T")
@@ -22,30 +21,34 @@ SMALL = 2**18
 def log_peak(covariance: Covariance, mean: Array, scale: Array) -> Array:
     """Each component's log-density at its mean."""
     log_scales = jnp.broadcast_to(jnp.log(covariance.diagonal(scale)), mean.shape)
-    return -log_scales.sum(1) - mean.shape[1] * float(np.log(2 * np.pi)) / 2
+    return -log_scales.sum(1) - mean.shape[1] * LOG_ROOT_TAU
 
 
 def with_form(
-    covariance: Covariance, mean: Array, scale: Array, log_weights: Array, load: float, use: Callable[[Form], T]
+    covariance: Covariance, mean: Array, scale: Array, peaks: Array, load: float, n_gaps: int, use: Callable[[Form], T]
 ) -> T:
     """Expand the square for the components where that is accurate, and center the others."""
     whitener = covariance.invert(scale)
-    components = mean, whitener, log_weights + log_peak(covariance, mean, scale)
-    if load * mean.size <= SMALL or not covariance.expands_well(*mean.shape):
-        return use(covariance.centered_form(*components))
+    components = mean, whitener, peaks
+
+    def centered(components: tuple[Array, Array, Array]) -> Form:
+        return covariance.gappy_form(*components, n_gaps) if n_gaps else covariance.centered_form(*components)
+
+    if load * mean.size <= SMALL or not covariance.expands_well(*mean.shape, n_gaps > 0):
+        return use(centered(components))
 
     center, risk = _center_and_risk(covariance, *lax.stop_gradient((mean, scale, whitener)))
     # The expanded form's relative error in a variance is up to 4 ε × risk: under 5e-4 in float32, 1e-9 in float64.
     n_at_risk = jnp.sum(~(risk <= min(2**20, 2**-13 / epsilon())))
 
     def expanded() -> Form:
-        return covariance.expanded_form(center, *components)
+        return covariance.expanded_form(center, *components, n_gaps > 0)
 
     def mixed() -> Form:
         worst = lax.top_k(risk, few)[1]
-        return _patched(expanded(), covariance.centered_form(*trees.take(components, worst)), worst)
+        return _patched(expanded(), centered(trees.take(components, worst)), worst)
 
-    branches = [lambda: use(expanded()), lambda: use(covariance.centered_form(*components))]
+    branches = [lambda: use(expanded()), lambda: use(centered(components))]
     few = min(32, len(mean) // 8)
     if few < 2 or covariance.shared or load * mean.size <= 128 * SMALL:
         return escalate(n_at_risk > 0, branches)

@@ -30,9 +30,10 @@ class GaussianParams:
     factored: bool
 
     def __init__(self, mean: Any, covariance: Any) -> None:
+        is_mask = jnp.asarray(covariance).dtype == bool
         mean, covariance = jnp.asarray(mean, float_type()), jnp.asarray(covariance, float_type())
         # A matrix stays as given: with as many components as columns, only the family can tell tied from diagonal.
-        factored = covariance.ndim > max(mean.ndim, 2) and covariance.shape[-1] == covariance.shape[-2]
+        factored = not is_mask and covariance.ndim > max(mean.ndim, 2) and covariance.shape[-1] == covariance.shape[-2]
         vars(self).update(mean=mean, spread=jnp.linalg.cholesky(covariance) if factored else covariance)
         vars(self).update(factored=factored)
 

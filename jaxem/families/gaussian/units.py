@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxem.core.numbers import divide, epsilon
 from jaxem.core.rows import Block, Survey
 from jaxem.families.gaussian.covariance import Covariance
+from jaxem.kernels.reductions import fill, fill_by_group
 
 
 class Units(NamedTuple):
@@ -23,8 +24,30 @@ class Units(NamedTuple):
     """Whether the column is constant, or the covariance type explains it entirely by earlier columns."""
 
 
+def least_deviation(units: Units | None, mean: Array) -> Array:
+    """Wider than the rounding of the mean, and than the floor of its column."""
+    rounding = jnp.maximum(2 * epsilon() * jnp.abs(lax.stop_gradient(mean)), jnp.finfo(mean.dtype).tiny ** 0.4)
+    return rounding if units is None else jnp.maximum(jnp.where(units.redundant[None], 0, rounding), units.floor[None])
+
+
+def any_at_floor(units: Units | None, deviation: Array, floor: Array) -> Array:
+    """In a column that is not redundant."""
+    at_floor = deviation <= 1.01 * floor
+    return jnp.any(at_floor if units is None else at_floor & ~units.redundant[None])
+
+
+def standardize(units: Units | None, x: Array) -> Array:
+    return fill(
+        x if units is None else jnp.where(units.redundant[None], 0, (x - units.origin[None]) / units.unit[None])
+    )
+
+
 def measure_units(covariance: Covariance, sample: Block, survey: Survey) -> Units:
-    x, weights = sample.x, sample.weights[:, None] / sample.weights.sum()
+    # Only complete rows can show that a column is redundant, and only if they are many.
+    complete = sample.weights * ~jnp.isnan(sample.x).any(1)
+    telling = jnp.where(jnp.sum(complete > 0) > 2 * sample.x.shape[1], complete, sample.weights)
+    sample = sample._replace(x=fill_by_group(sample.x, sample.weights, sample.numbers, 1))
+    x, weights = sample.x, telling[:, None] / telling.sum()
     magnitude = jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
     fallback = jnp.where(survey.high > survey.low, survey.high - survey.low, jnp.where(magnitude > 0, magnitude, 1))
     origin, unit = _typical_row_and_gap(sample, fallback)

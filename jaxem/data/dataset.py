@@ -1,0 +1,104 @@
+"""All the rows of one pass: a few tables, on one device or sharded over a mesh."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+from jax.sharding import Mesh, PartitionSpec
+
+from jaxem.core import trees
+from jaxem.core.expectation import Expectation
+from jaxem.core.model import Model
+from jaxem.core.rules import Rule
+from jaxem.core.trees import pytree, static
+from jaxem.data import sharding
+from jaxem.data.intake import Input
+from jaxem.data.layout import lay_out
+from jaxem.data.table import Table
+
+T = TypeVar("T")
+
+
+@pytree
+class Dataset:
+    tables: tuple[Table, ...]
+    mesh: Mesh | None = static(default=None)
+    """If there is one, it has one axis, along which the rows of every table are sharded."""
+
+    @property
+    def n_rows(self) -> int:
+        return sum(table.n_rows for table in self.tables)
+
+    @property
+    def n_columns(self) -> int:
+        return self.tables[0].n_columns
+
+    @property
+    def size(self) -> int:
+        """The rows or, for sequences, their steps. Both count padding."""
+        return sum(table.size for table in self.tables)
+
+    @property
+    def labeled(self) -> bool:
+        return self.tables[0].labels is not None
+
+    def work(self, model: Model) -> float:
+        """The cost of a pass, in the units of `row_cost`."""
+        return sum(table.work(model) for table in self.tables)
+
+    def weight(self) -> Array:
+        return functools.reduce(jnp.add, [table.weight() for table in self.tables])
+
+    def changed(self, **fields: Any) -> "Dataset":
+        return Dataset(tuple(dataclasses.replace(table, **fields) for table in self.tables), self.mesh)
+
+    def expect(self, model: Model, params: Any, rule: Rule, key: Array | None = None) -> Expectation:
+        return Expectation(*self.total(lambda table: table.expect(model, params, rule, key)[:3]), params)
+
+    def total(self, function: Callable[[Table], T]) -> T:
+        """Add up what `function` returns for each table, or for each shard of it."""
+
+        def add_up(tables: tuple[Table, ...]) -> T:
+            return functools.reduce(trees.add, map(function, tables))
+
+        def exchange(tables: tuple[Table, ...]) -> T:
+            flat, rebuild = ravel_pytree(add_up(tables))
+            return rebuild(lax.psum(flat, sharding.AXIS))
+
+        return add_up(self.tables) if self.mesh is None else self._on_shards(exchange, PartitionSpec())
+
+    def each(self, function: Callable[[Table], T]) -> tuple[T, ...]:
+        """What `function` returns for each table. The answers for its shards are joined along their leading axis."""
+
+        def answers(tables: tuple[Table, ...]) -> tuple[T, ...]:
+            return tuple(map(function, tables))
+
+        return answers(self.tables) if self.mesh is None else self._on_shards(answers, PartitionSpec(sharding.AXIS))
+
+    def _on_shards(self, function: Callable[[tuple[Table, ...]], T], result: PartitionSpec) -> T:
+        def numbered(table: Table) -> Table:
+            numbers = lax.axis_index(sharding.AXIS) * table.n_rows + np.arange(1, dtype=np.int32)
+            return table if table.numbers is not None else dataclasses.replace(table, first=numbers)
+
+        return jax.shard_map(
+            lambda tables: function(tuple(map(numbered, tables))),
+            mesh=self.mesh,
+            in_specs=PartitionSpec(sharding.AXIS),
+            out_specs=result,
+            check_vma=False,
+        )(self.tables)
+
+
+def place(model: Model, given: Input, mesh: Mesh | None = None) -> Dataset:
+    """The data on the device, or on those of `mesh`. Data that is sharded already stays where it is."""
+    own = sharding.mesh_of(given.values)
+    tables, mesh = lay_out(model, given, split_gaps=own is None), sharding.along_rows(mesh or own)
+    if mesh is None:
+        return Dataset(jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tables))
+    return Dataset(tuple(sharding.shard(table, mesh) for table in tables), mesh)
