@@ -129,6 +129,8 @@ def test_a_refusal_names_the_cause_and_a_flag_that_settles_it(read, case):
         ("place,2019,2020\nRome,5,7\nOslo,6,8\n", "", "names or data"),
         (CLEAN, "--columns lenght", "no column 'lenght' for --columns. The nearest names are 'length'"),
         (CLEAN, "--weight mass", "'mass' has a gap or a negative number in data row 2"),
+        (CLEAN + "Total,,190\n", "", "'Total' in data row 7. Remove that row"),
+        (HEADER + "\n,,\n,,\n", "", "no rows"),
         (CLEAN, "--weight kind", "'kind' has 'oak'"),
         (CLEAN, "--columns kind --label kind", "No column is left"),
         ("a,b\n1,\n2,NA\n", "--columns a,b", "'b' is in --columns, but has no values"),
@@ -152,6 +154,7 @@ def test_what_is_skipped_or_assumed_is_noted(read):
     assert read(CLEAN).notes == []
     title, commas, blanks, cases = read("Trees\n" + EUROPEAN.replace("ash", "Oak") + ";;\n;;\n").notes
     assert "'Trees'" in title and "decimal" in commas and "2 row" in blanks and "'Oak' and 'oak'" in cases
+    assert "'Total'" in read(CLEAN + "14.6,Total,190\n").notes[0]
     table = read(BODY)
     np.testing.assert_array_equal(table.x, X)
     assert [each["name"] for each in table.columns] == ["column1", "column2", "column3"]

@@ -39,6 +39,10 @@ def looks_numeric(text: str) -> bool:
     return _NUMERIC.fullmatch(text) is not None
 
 
+def names_a_total(text: str) -> bool:
+    return re.fullmatch(r"((grand )?totals?|sum|mean|average):?", text.strip(), re.IGNORECASE) is not None
+
+
 def mostly_numbers(values: list[str]) -> bool:
     """By cells or by distinct values: one word such as 'unknown' may fill most of a column of measurements."""
     numbers = [value for value in values if looks_numeric(value)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxem.cli.tables.cells import gaps, level, looks_numeric
+from jaxem.cli.tables.cells import gaps, level, names_a_total
 from jaxem.cli.tables.columns import Column, flag, left_out
 from jaxem.cli.tables.options import Options, TableError
 
@@ -72,16 +72,16 @@ class Numbers(Coder):
         return values
 
     def _remedies(self, word: str, row: int) -> str:
+        if names_a_total(word):
+            return ". Remove that row, if it sums up the others."
         remedies = [f"{flag('--missing', word[:60])} to read that as a gap"]
-        if re.fullmatch(r"[-+]?\d*([.,'\s]\d+)+", word):
+        if re.fullmatch(r"[-+]?[0-9]*([.,'\s][0-9]+)+", word):
             remedies = ["--decimal or --thousands to say how numbers are written"]
-        elif looks_numeric(word):
-            remedies = ["a file whose numbers have no units or signs around them"]
         elif row < 10:
             remedies.append("--skip N if the header is further down")
         if not self._fixed:
             remedies += [flag("--categories", self.name), flag("--exclude", self.name)]
-        return f", where a number should be. Pass {', or '.join(remedies)}."
+        return f", where a plain number should be. Mend the cell, or pass {', or '.join(remedies)}."
 
 
 class KnownLevels(Coder):

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxem.cli.tables.cells import names_a_total
 from jaxem.cli.tables.coders import Coder, KnownLevels, NewLevels, Numbers, near_duplicates
 from jaxem.cli.tables.columns import Column, choose, left_out, locate, match, name_columns
 from jaxem.cli.tables.options import Options, TableError
@@ -70,10 +71,12 @@ def _read(source: Source, options: Options, like: Sequence[Column] | None, folde
     coders = {position: coder(position, column) for position, column in plan.items() if column["role"] != "left out"}
     _require_features(plan)
     with tempfile.TemporaryFile(dir=folder) as spool:
-        sizes = []
+        sizes: list[int] = []
+        last_row: list[str] = []
         for batch in source.batches({position: plan[position]["kind"] == "category" for position in coders}):
             spool.write(np.stack([each.code(cells) for each, cells in zip(coders.values(), batch, strict=True)]).data)
             sizes.append(len(batch[0].numbers))
+            last_row = [cells.words[cells.places[-1]] for cells in batch] if sizes[-1] else last_row
         if sum(sizes) == 0:
             raise TableError("The table has no rows of data.")
         for position, each in coders.items():
@@ -93,6 +96,7 @@ def _read(source: Source, options: Options, like: Sequence[Column] | None, folde
         weights, labels = gather("weight", np.float64), gather("label", np.int32)
     assert x is not None
     notes = source.notes + [note for column in plan.values() for note in near_duplicates(column)]
+    notes += [f"The last row says {word!r}, and was read as data." for word in filter(names_a_total, last_row)]
     weights, labels = (each if each is None else each[:, 0] for each in (weights, labels))
     return Table(x, weights, labels, list(plan.values()), notes)
 
