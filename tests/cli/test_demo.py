@@ -14,7 +14,7 @@ def test_demo_recovers_the_segments(capsys):
 
 def test_import_touches_no_device_and_sets_no_flag():
     script = (
-        "import jax; from jax._src import xla_bridge; flags = dict(jax.config.values); import jaxem; "
+        "import jax; from jax._src import xla_bridge; flags = dict(jax.config.values); from jaxem import *; "
         "assert not xla_bridge.backends_are_initialized(); "
         "assert all(jax.config.values[name] == value for name, value in flags.items())"
     )
