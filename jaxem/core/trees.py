@@ -55,6 +55,13 @@ def subtract(a: T, b: T) -> T:
     return jax.tree.map(jnp.subtract, a, b)
 
 
+def add_compensated(sums: tuple[T, T], term: T) -> tuple[T, T]:
+    """Kahan's summation. `sums` is a total and its rounding error."""
+    corrected = subtract(term, sums[1])
+    new = add(sums[0], corrected)
+    return new, subtract(subtract(new, sums[0]), corrected)
+
+
 def scale(tree: T, factor: ArrayLike) -> T:
     return jax.tree.map(lambda leaf: leaf * factor, tree)
 

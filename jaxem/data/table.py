@@ -140,7 +140,7 @@ class Table:
         loop = functools.partial(lax.fori_loop, 0, n_blocks, unroll=device.blocks_at_once(width))
         if n_blocks <= PLAIN_SUM_BLOCKS:
             return loop(lambda number, total: trees.add(total, term(number)), zero)
-        return loop(lambda number, sums: _kahan(sums, term(number)), (zero, zero))[0]
+        return loop(lambda number, sums: trees.add_compensated(sums, term(number)), (zero, zero))[0]
 
     def map(self, function: Callable[[Block], T], width: int) -> T:
         n_blocks, size = self._blocking(width)
@@ -173,10 +173,3 @@ class Table:
 
 def _present(x: Array, weights: Array, lengths: Array) -> Array:
     return (jnp.arange(x.shape[1])[None] < (lengths * (weights > 0))[:, None]) & ~jnp.isnan(x).all(2)
-
-
-def _kahan(sums: tuple[T, T], term: T) -> tuple[T, T]:
-    total, excess = sums
-    corrected = trees.subtract(term, excess)
-    new = trees.add(total, corrected)
-    return new, trees.subtract(trees.subtract(new, total), corrected)

@@ -178,6 +178,13 @@ class Mixture(Model):
         return MixtureParams(uniform, self.family.rough(block, self.n_components, key))
 
     def diagnose(self, params: MixtureParams, points: Rows) -> Array:
+        alike = self.likeness(params, points) >= COINCIDENT_COSINE
+        coincident = jnp.where(jnp.triu(alike, 1).any(), Status.COINCIDENT, Status.CONVERGED)
+        return jnp.where(self.family.collapsed(params.components), Status.COLLAPSED, coincident)
+
+    def likeness(self, params: MixtureParams, points: Rows) -> Array:
+        """The cosine between the responsibilities of each pair of components."""
+
         def sums(scores: Array, block: Block) -> tuple[Array, Array]:
             q = softmax(scores)[0] * (block.weights > 0)[None]
             return contract_rows("kn,jn->kj", q, q), q.sum(1)
@@ -186,9 +193,7 @@ class Mixture(Model):
         norm = jnp.sqrt(jnp.diagonal(overlap))
         # Components that the sample shows in a row or two would look alike by chance.
         seen = (count >= 0.5) & (count >= 2 * norm)
-        alike = (overlap >= COINCIDENT_COSINE * norm[:, None] * norm[None]) & seen[:, None] & seen[None]
-        coincident = jnp.where(jnp.triu(alike, 1).any(), Status.COINCIDENT, Status.CONVERGED)
-        return jnp.where(self.family.collapsed(params.components), Status.COLLAPSED, coincident)
+        return jnp.where(seen[:, None] & seen[None], overlap / (norm[:, None] * norm[None]), 0)
 
     def log_prob(self, params: MixtureParams, rows: Rows) -> Array:
         return self._scored(params, rows, rows.map, lambda scores, _: softmax(scores)[1])
