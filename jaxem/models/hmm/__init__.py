@@ -1,0 +1,5 @@
+"""Hidden Markov models."""
+
+from jaxem.models.hmm.model import HMM, HMMParams
+
+__all__ = ["HMM", "HMMParams"]

@@ -1,0 +1,87 @@
+"""The forward and backward recursions in scaled probabilities (Rabiner, 1989), where a step is one matrix product.
+
+Scaling drops whatever is far less likely than the best state so far. That is safe only if the best state can stand in
+for it later, so every transition must be at least `floor()`.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxem.core import trees
+from jaxem.core.numbers import float_type
+from jaxem.kernels.products import contract_rows
+from jaxem.models.hmm.lanes import Chain, Lanes, Smoothed
+
+FEW_STATES = 8
+"""Up to so many, a product is faster written out."""
+
+
+def floor() -> float:
+    """3e-10 in float32. A path that matters may be behind by three such factors and by rounding, and not underflow."""
+    return float(np.finfo(float_type()).tiny) ** 0.25
+
+
+def smooth(transitions: Array, chain: Chain, weights: Array, lanes: Lanes) -> Smoothed:
+    # States that are not in use have no transitions into them, and the backward recursion divides by their sum.
+    transitions = transitions + (transitions == 0) * floor()
+
+    def forward(predicted: Array, step: Chain) -> tuple[Array, tuple[Array, Array, Array]]:
+        odds, peak = _odds(step.scores)
+        joint = predicted * odds
+        evidence = joint.sum(0)
+        filtered = joint * (1 / evidence)[None]
+        predicted = jnp.where(step.linked[None], _apply(transitions.T, filtered), 1)
+        return predicted, (filtered, predicted, peak + jnp.log(evidence))
+
+    def backward(carry: tuple, step: tuple[Array, Array, Array]) -> tuple[tuple, Array]:
+        (following, counts), (filtered, predicted, linked) = carry, step
+        ratio = following / predicted
+        marginal = filtered * jnp.where(linked[None], _apply(transitions, ratio), 1)
+        marginal *= 1 / marginal.sum(0, keepdims=True)
+        pairs = contract_rows("il,jl->ij", filtered, ratio * (weights * linked)[None])
+        return (marginal, trees.add_compensated(counts, pairs)), marginal
+
+    first = last = jnp.ones_like(chain.scores[0])
+    if lanes.n_chunks > 1:
+        first, last = _boundaries(transitions, chain, lanes)
+    filtered, predicted, bounds = lax.scan(forward, first, chain)[1]
+    start = last, (jnp.zeros_like(transitions),) * 2
+    (_, (counts, _)), marginals = lax.scan(backward, start, (filtered, predicted, chain.linked), reverse=True)
+    return Smoothed(bounds.sum(0), marginals, counts * transitions)
+
+
+def _boundaries(transitions: Array, chain: Chain, lanes: Lanes) -> tuple[Array, Array]:
+    """The prediction for each chunk's first step, and the marginal at the step after its last."""
+
+    def extend(transfer: Array, step: Chain) -> tuple[Array, None]:
+        joint = transfer * _odds(step.scores)[0][:, None]
+        by_start = joint.sum(0, keepdims=True)
+        moved = jnp.where(step.linked[None, None], _apply(transitions.T, joint), by_start)
+        return moved * (1 / by_start.sum(1, keepdims=True)), None
+
+    def cross(predicted: Array, transfer: Array) -> Array:
+        reached = (predicted[:, None] * transfer).sum(0)
+        return reached / reached.sum(0, keepdims=True)
+
+    _, n_states, n_lanes = chain.scores.shape
+    identity = jnp.broadcast_to(jnp.eye(n_states, dtype=transitions.dtype)[:, :, None], (n_states, n_states, n_lanes))
+    transfers = lax.scan(extend, identity, chain)[0].swapaxes(0, 1)
+    first = lanes.relay(cross, jnp.ones_like(transitions[0]), transfers, reverse=False)
+    joint = first[:, None] * transfers
+    # Where no step leads into a chunk, its prediction is all ones, and not a distribution.
+    opens = ~jnp.roll(chain.linked[-1], 1)
+    return jnp.where(opens[None], 1, first), lanes.unwind(joint / joint.sum(0, keepdims=True))
+
+
+def _odds(scores: Array) -> tuple[Array, Array]:
+    peak = lax.stop_gradient(scores.max(0))
+    return jnp.exp(scores - peak[None]), peak
+
+
+def _apply(matrix: Array, vectors: Array) -> Array:
+    """The product along the leading axis of `vectors`."""
+    if len(matrix) > FEW_STATES:
+        return contract_rows("ij,j...->i...", matrix, vectors)
+    columns = matrix.T.reshape(*matrix.shape, *[1] * (vectors.ndim - 1))
+    return sum(column * vector[None] for column, vector in zip(columns, vectors, strict=True))
