@@ -45,11 +45,13 @@ from jaxem.fitting.inference import impute, log_prob, posterior, predict
 from jaxem.fitting.result import Result
 from jaxem.fitting.simulation import sample
 from jaxem.fitting.steps import e_step, elbo, expectation, m_step, step
+from jaxem.models.hmm import HMM, HMMParams
 from jaxem.models.kmeans import KMeans, KMeansParams
 from jaxem.models.latent import LatentModel, Nodes
 from jaxem.models.mixture import Mixture, MixtureParams
 
 __all__ = [
+    "HMM",
     "Algorithm",
     "Batch",
     "Bernoulli",
@@ -74,6 +76,7 @@ __all__ = [
     "GaussianParams",
     "Gradient",
     "Growth",
+    "HMMParams",
     "Hard",
     "Incremental",
     "Independent",
