@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import curves, iteration, optima, recipe, report, variants
+from bench import curves, estimators, iteration, optima, recipe, report, variants
 
 SUITES = {
     "iteration": iteration.near,
@@ -16,6 +16,7 @@ SUITES = {
     "curves": curves.curves,
     "optima": optima.optima,
     "birch": optima.birch,
+    "estimators": estimators.estimators,
 }
 
 

@@ -55,7 +55,7 @@ class Selection:
         """One for each candidate, as `pandas.DataFrame` takes them."""
         return [
             {
-                "model": _name(model),
+                "model": model_name(model),
                 "n_components": model.n_components,
                 "n_parameters": size,
                 "log_likelihood": float(result.log_likelihood),
@@ -148,7 +148,7 @@ def _trimmed(model: Model, result: Result, n_components: int) -> Result:
     return result._replace(params=params, restarts=result.restarts._replace(params=stacked))
 
 
-def _name(model: Any) -> str:
+def model_name(model: Any) -> str:
     family = getattr(model, "family", None)
     if family is None:
         return type(model).__name__
