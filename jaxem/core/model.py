@@ -48,6 +48,9 @@ class Model(Restrictions, abc.ABC):
     sequential: bool = False
     """Whether each row is a sequence of steps."""
 
+    draws_lengths: bool = False
+    """Whether the model ends its own sequences. If so, `sample` takes a count, and makes lists on the host."""
+
     @property
     def has_statistics(self) -> bool:
         """If not, an expectation holds only the value and the gradient of the ELBO at its own parameters."""
@@ -235,6 +238,13 @@ class Model(Restrictions, abc.ABC):
 
     @abc.abstractmethod
     def predict(self, params: Any, rows: Rows) -> Any: ...
+
+    def predict_brackets(self, params: Any, rows: Rows) -> Any:
+        raise TypeError(f"predict_brackets needs a PCFG, not {type(self).__name__}. Use predict.")
+
+    def presented(self, question: str, answers: Any) -> Any:
+        """What users get, from the answers of the method `question` for each step of their sequences."""
+        return answers
 
     def impute(self, params: Any, rows: Rows) -> Array:
         """The rows, with a guess for every value. Only those for missing ones matter."""

@@ -17,7 +17,7 @@ from jaxem.data.intake import Input, take_in
 from jaxem.fitting import seeding
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.problem import Problem, check_params, pose
+from jaxem.fitting.problem import Problem, check_params, pose, refuse_impossible
 from jaxem.fitting.recipe import Plan, default_plan, one_method, textbook_plan
 from jaxem.fitting.result import Result
 
@@ -136,7 +136,8 @@ def iterate(
                 yield course.result(Status.RUNNING)
                 until += every
             course.advance(max_passes)
-            yield _unless_failed(course.result(Status.MAX_SECONDS if driver.out_of_time else Status.MAX_PASSES))
+            result = course.result(Status.MAX_SECONDS if driver.out_of_time else Status.MAX_PASSES)
+            yield _unless_failed(result, problem)
 
     return results()
 
@@ -197,8 +198,10 @@ def plan(
     return textbook_plan(problem, algorithm, key, init, restarts)
 
 
-def _unless_failed(result: Result) -> Result:
+def _unless_failed(result: Result, problem: Problem) -> Result:
     if not trees.is_traced(result) and result.status == Status.NON_FINITE:
+        if problem.model.sequential and problem.model.has_likelihood:
+            refuse_impossible(problem.model, result.params, problem.data)
         raise FloatingPointError(
             f"Every restart became NaN or infinite, the best of them after {float(result.passes):g} passes. The start "
             "may be too far from the data, a step size too large, or the weights too extreme. Try the default init and "

@@ -61,6 +61,14 @@ def predict(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
     return _infer("predict", (), model, params, data, out)
 
 
+def predict_brackets(model: Model, params: Any, data: Any) -> Any:
+    """For a PCFG, the binary `Tree` of each sentence that is expected to have the most correct brackets.
+
+    Each of its spans gets its most probable symbol. Unlike `predict`'s, the tree need not be one that the grammar has.
+    """
+    return _infer("predict_brackets", (), model, params, data, None)
+
+
 def impute(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
     """`data`, with each NaN replaced by its mean given the rest of its row. For a pair (x, y), only y.
 
@@ -93,7 +101,7 @@ def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, d
     if layout is None or not per_step:
         return answers
     form = data[0] if model.support().n_responses else data
-    return jax.tree.map(lambda leaf: in_form_of(form, layout.holding(leaf)), answers)
+    return model.presented(question, jax.tree.map(lambda leaf: in_form_of(form, layout.holding(leaf)), answers))
 
 
 @functools.partial(jax.jit, static_argnames=("question", "options", "size"))
@@ -118,7 +126,13 @@ def _answer(
     answers = data.each(lambda table: getattr(model, question)(params, table, *options))
     if starts is not None:
         answers = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), answers)
-    return jax.tree.map(in_order, trees.concatenate(answers)), inspection.validate(model, data)
+    return jax.tree.map(lambda *parts: in_order(_joined(parts)), *answers), inspection.validate(model, data)
+
+
+def _joined(parts: tuple[Array, ...]) -> Array:
+    """Answers that grow with the length of their sequence are padded with zeros to the longest."""
+    most = np.max([part.shape for part in parts], axis=0)
+    return jnp.concatenate([jnp.pad(part, [(0, 0), *((0, n) for n in (most - part.shape)[1:])]) for part in parts])
 
 
 def _filled(model: Model, given: Input, guesses: Any) -> Any:

@@ -71,6 +71,26 @@ def check_params(model: Model, params: Any, n_columns: int | None) -> tuple[Any,
     return params, valid
 
 
+def refuse_impossible(model: Model, params: Any, data: Dataset) -> None:
+    """Name the sequences that zeros among the parameters rule out."""
+    found = np.sort(np.concatenate(jax.device_get(_impossible(model, params, data))))
+    if len(found := found[found >= 0]):
+        others = f" (as do {len(found) - 1} more)" * (len(found) > 1)
+        raise ValueError(
+            f"Sequence {found[0]} has probability 0{others}: the model cannot derive it, and zeros among its "
+            "parameters stay zero. log_prob gives such sequences -inf. Give them weight 0, or change the start."
+        )
+
+
+@jax.jit
+def _impossible(model: Model, params: Any, data: Dataset) -> tuple[Array, ...]:
+    def numbers(table: Table) -> Array:
+        block = table.block()
+        return jnp.where((model.log_prob(params, table) == -jnp.inf) & (block.weights > 0), block.numbers, -1)
+
+    return data.each(numbers)
+
+
 @jax.jit
 def _examine(model: Model, params: Any) -> tuple[Any, dict[str, Array], Array]:
     faults = model.faults(params)

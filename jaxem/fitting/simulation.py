@@ -19,13 +19,17 @@ def sample(model: Model, params: Any, key: Array, n: Any) -> tuple[Any, Any]:
     """`n` independent rows, as (n, columns), and the component that each came from.
 
     For a regression `n` is the covariates, and the rows are their responses. For an HMM it is a length, or a list of
-    lengths, which gives `Sequences`.
+    lengths, which gives `Sequences`. A PCFG gives `n` sentences, as `Sequences`, and a list of their trees.
 
     >>> model, params, _ = example
     >>> x, z = jaxem.sample(model, params, jax.random.key(0), 5)
     >>> x.shape, z.shape
     ((5, 2), (5,))
     """
+    if model.draws_lengths:
+        check_count("n", n)
+        x, z = model.sample(check_params(model, params, None)[0], key, n, None)
+        return Sequences(x), z
     n_responses, covariates, layout = model.support().n_responses, None, None
     if n_responses:
         if isinstance(n, int):
