@@ -41,7 +41,7 @@ from jaxem.families.poisson import Poisson, PoissonParams
 from jaxem.families.priors import BetaPrior, DirichletPrior, GammaPrior, NormalPrior
 from jaxem.families.student import StudentT, StudentTParams
 from jaxem.fitting.fit import fit, init_params, iterate
-from jaxem.fitting.inference import impute, log_prob, posterior, predict
+from jaxem.fitting.inference import impute, log_prob, posterior, predict, predict_brackets
 from jaxem.fitting.result import Result
 from jaxem.fitting.simulation import sample
 from jaxem.fitting.steps import e_step, elbo, expectation, m_step, step
@@ -49,9 +49,11 @@ from jaxem.models.hmm import HMM, HMMParams
 from jaxem.models.kmeans import KMeans, KMeansParams
 from jaxem.models.latent import LatentModel, Nodes
 from jaxem.models.mixture import Mixture, MixtureParams
+from jaxem.models.pcfg import PCFG, Grammar, PCFGParams, Tree
 
 __all__ = [
     "HMM",
+    "PCFG",
     "Algorithm",
     "Batch",
     "Bernoulli",
@@ -75,6 +77,7 @@ __all__ = [
     "Gaussian",
     "GaussianParams",
     "Gradient",
+    "Grammar",
     "Growth",
     "HMMParams",
     "Hard",
@@ -94,6 +97,7 @@ __all__ = [
     "MultinomialParams",
     "Nodes",
     "NormalPrior",
+    "PCFGParams",
     "Poisson",
     "PoissonParams",
     "PowerDecay",
@@ -110,6 +114,7 @@ __all__ = [
     "StudentT",
     "StudentTParams",
     "Tempered",
+    "Tree",
     "aic",
     "annealed_em",
     "batch_em",
@@ -137,6 +142,7 @@ __all__ = [
     "n_parameters",
     "posterior",
     "predict",
+    "predict_brackets",
     "pytree",
     "restate",
     "sample",
