@@ -29,6 +29,7 @@ from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
 from jaxem.data.sequences import Sequences
+from jaxem.data.stream import Stream
 from jaxem.families.density import Density
 from jaxem.families.discrete import Bernoulli, BernoulliParams, Categorical, CategoricalParams
 from jaxem.families.exponential import ExponentialFamily, ExponentialFamilyParams
@@ -50,6 +51,7 @@ from jaxem.models.kmeans import KMeans, KMeansParams
 from jaxem.models.latent import LatentModel, Nodes
 from jaxem.models.mixture import Mixture, MixtureParams
 from jaxem.models.pcfg import PCFG, Grammar, PCFGParams, Tree
+from jaxem.storage.models import load, load_notes, save
 
 __all__ = [
     "HMM",
@@ -111,6 +113,7 @@ __all__ = [
     "Sparse",
     "Status",
     "Stepwise",
+    "Stream",
     "StudentT",
     "StudentTParams",
     "Tempered",
@@ -135,6 +138,8 @@ __all__ = [
     "init_params",
     "iterate",
     "lazy_em",
+    "load",
+    "load_notes",
     "log_prob",
     "m_step",
     "merge",
@@ -146,6 +151,7 @@ __all__ = [
     "pytree",
     "restate",
     "sample",
+    "save",
     "select",
     "sparse_em",
     "squarem",

@@ -21,7 +21,8 @@ from jaxem.core.status import Status
 from jaxem.data.intake import take_in
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.fit import MAX_PASSES, plan, prepare
+from jaxem.fitting.fit import MAX_PASSES
+from jaxem.fitting.preparation import plan, prepare
 from jaxem.fitting.problem import Problem, checked_data
 from jaxem.fitting.steps import e_step
 

@@ -2,17 +2,14 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxem.core.model import Model
 from jaxem.core.rules import Hard, Rule, Soft
-from jaxem.data.dataset import Dataset
-from jaxem.data.intake import take_in
+from jaxem.data.feed import Feed, receive
 from jaxem.fitting.problem import check_params, checked_data
-
-_expect = jax.jit(Dataset.expect)
+from jaxem.fitting.steps import expect
 
 
 def n_parameters(model: Model, params: Any) -> int:
@@ -51,6 +48,7 @@ def deviance(model: Model, params: Any, data: Any, weights: Any, rule: Rule = So
     """−2 × the bound under `rule`, and the sample size."""
     if not model.has_likelihood:
         raise TypeError(f"This {type(model).__name__} has no likelihood for an information criterion to penalize.")
-    rows = checked_data(model, take_in(model, data, weights))
-    q = _expect(rows, model, check_params(model, params, rows.n_columns)[0], rule)
+    source = receive(model, data, weights)
+    rows = source if isinstance(source, Feed) else checked_data(model, source)
+    q = expect(model, check_params(model, params, None)[0], rows, rule)
     return -2 * q.bound, q.weight

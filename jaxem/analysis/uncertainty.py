@@ -17,12 +17,14 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
 from jaxem.core.status import Status
 from jaxem.data.dataset import Dataset
-from jaxem.data.intake import Input, take_in
+from jaxem.data.input import Input
+from jaxem.data.intake import take_in
 from jaxem.data.table import Table
 from jaxem.families.gaussian import GaussianParams
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.fit import MAX_PASSES, prepare
+from jaxem.fitting.fit import MAX_PASSES
+from jaxem.fitting.preparation import prepare
 from jaxem.fitting.problem import Problem, check_params, checked_data
 from jaxem.fitting.recipe import finishing_algorithm, textbook_plan
 from jaxem.kernels.products import contract_rows

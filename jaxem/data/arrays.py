@@ -5,12 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxem.core.numbers import float_type
+from jaxem.core.trees import is_traced
 
 
 def as_numbers(name: str, values: Any) -> Any:
     """A NumPy or JAX array, without a copy where `values` is one already."""
+    if isinstance(values, jax.Array) and not is_traced(values) and not values.is_fully_addressable:
+        return _own_rows(name, values)
     try:
         array = values if isinstance(values, jax.Array) else np.asarray(values)
         if isinstance(values, np.ma.MaskedArray):
@@ -48,3 +52,14 @@ def narrowed(array: Any) -> Any:
     wide = array.dtype.itemsize > float_type().itemsize
     with np.errstate(over="ignore"):
         return np.asarray(array, float_type() if wide else array.dtype.newbyteorder("="))
+
+
+def _own_rows(name: str, array: jax.Array) -> jax.Array:
+    """This process's part of an array that spans several."""
+    shards = [shard for shard in array.addressable_shards if shard.replica_id == 0]
+    if not shards or shards[0].data.shape[1:] != array.shape[1:]:
+        raise ValueError(f"{name} spans several processes, so it must be sharded by rows alone, and over all of them.")
+    shards.sort(key=lambda shard: shard.index[0].start or 0)
+    placement = NamedSharding(Mesh(np.array([shard.device for shard in shards]), "rows"), PartitionSpec("rows"))
+    shape = sum(len(shard.data) for shard in shards), *array.shape[1:]
+    return jax.make_array_from_single_device_arrays(shape, placement, [shard.data for shard in shards])

@@ -18,7 +18,7 @@ from jaxem.core.model import Model
 from jaxem.core.rules import Rule
 from jaxem.core.trees import pytree, static
 from jaxem.data import sharding
-from jaxem.data.intake import Input
+from jaxem.data.input import Input
 from jaxem.data.layout import lay_out
 from jaxem.data.table import Table
 
@@ -83,8 +83,9 @@ class Dataset:
 
     def _on_shards(self, function: Callable[[tuple[Table, ...]], T], result: PartitionSpec) -> T:
         def numbered(table: Table) -> Table:
-            numbers = lax.axis_index(sharding.AXIS) * table.n_rows + np.arange(1, dtype=np.int32)
-            return table if table.numbers is not None else dataclasses.replace(table, first=numbers)
+            first = np.zeros(1, np.int32) if table.first is None else table.first
+            offset = lax.axis_index(sharding.AXIS) * table.n_rows if table.numbers is None else 0
+            return dataclasses.replace(table, first=jnp.asarray(first) + offset)
 
         return jax.shard_map(
             lambda tables: function(tuple(map(numbered, tables))),
@@ -95,10 +96,11 @@ class Dataset:
         )(self.tables)
 
 
-def place(model: Model, given: Input, mesh: Mesh | None = None) -> Dataset:
+def place(model: Model, given: Input, mesh: Mesh | None = None, steady: bool = False) -> Dataset:
     """The data on the device, or on those of `mesh`. Data that is sharded already stays where it is."""
     own = sharding.mesh_of(given.values)
-    tables, mesh = lay_out(model, given, split_gaps=own is None), sharding.along_rows(mesh or own)
-    if mesh is None:
-        return Dataset(jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), tables))
+    tables, mesh = lay_out(model, given, own is None, steady), sharding.along_rows(mesh or own)
+    if steady:  # Row numbers only seed draws, so they may wrap around.
+        first = np.array([given.first_row % 2**32]).astype(np.int32)
+        tables = tuple(dataclasses.replace(table, first=first) for table in tables)
     return Dataset(tuple(sharding.shard(table, mesh) for table in tables), mesh)

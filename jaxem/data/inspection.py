@@ -15,7 +15,7 @@ from jaxem.core.rows import Block, Survey
 from jaxem.core.support import Support
 from jaxem.data.arrays import narrowed
 from jaxem.data.dataset import Dataset
-from jaxem.data.intake import Input
+from jaxem.data.input import Input
 from jaxem.data.table import Table
 
 

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxem.core.model import Model
+from jaxem.core.numbers import float_type
 from jaxem.core.trees import is_traced
 from jaxem.data.arrays import library, narrowed
-from jaxem.data.intake import Input
+from jaxem.data.input import Input
 from jaxem.data.table import Table
 
 MAX_ROWS = 2**31 - 2**20
@@ -21,15 +22,17 @@ TABLE_COST = 2**22
 """What one more table is taken to cost, in rows × `row_cost`: each has a program of its own to compile."""
 
 
-def lay_out(model: Model, given: Input, split_gaps: bool = True) -> tuple[Table, ...]:
-    """Tables whose arrays are still where the user had them."""
+def lay_out(model: Model, given: Input, split_gaps: bool = True, steady: bool = False) -> tuple[Table, ...]:
+    """Tables whose arrays are still where the user had them. `steady` ones come in few shapes, whatever the rows."""
     if len(given.values) > MAX_ROWS:
         raise ValueError(f"data has {len(given.values):,} rows, but one array may have at most {MAX_ROWS:,}.")
+    weights = None if given.weights is None else given.weights.astype(float_type())
+    given = given._replace(weights=weights, labels=None if given.labels is None else given.labels.astype(np.int32))
     values, gaps = narrowed(given.values), _count_gaps(model, given)
     whole = Table(values, given.weights, given.labels, gaps=None if gaps is None else int(np.max(gaps)))
     if given.layout is not None:
-        return _by_length(model, given, whole)
-    if whole.gaps and split_gaps:
+        return _by_length(model, given, whole, steady)
+    if whole.gaps and split_gaps and not steady:
         return _by_gaps(model, given, whole, gaps)
     return (whole if given.weights is None else _with_filler(whole, given.weights),)
 
@@ -81,7 +84,7 @@ def _by_gaps(model: Model, given: Input, whole: Table, gaps: np.ndarray) -> tupl
     )
 
 
-def _by_length(model: Model, given: Input, flat: Table) -> tuple[Table, ...]:
+def _by_length(model: Model, given: Input, flat: Table, steady: bool) -> tuple[Table, ...]:
     assert given.layout is not None
     lengths, starts = given.layout.lengths, given.layout.starts
 
@@ -89,7 +92,7 @@ def _by_length(model: Model, given: Input, flat: Table) -> tuple[Table, ...]:
         everything = len(rows) == len(lengths)
         own = (lengths if everything else lengths[rows]).astype(np.int32)
 
-        def padded(values: Any) -> Any:
+        def spread(values: Any) -> Any:
             if everything and len(values) == len(rows) * span:
                 return values.reshape(len(rows), span, *values.shape[1:])
             values = values if len(values) else np.zeros((1, 2), values.dtype)
@@ -102,10 +105,10 @@ def _by_length(model: Model, given: Input, flat: Table) -> tuple[Table, ...]:
             real = real if weights is None or is_traced(weights) else real & (np.asarray(weights) > 0)[:, None]
             labels = None if given.labels is None else given.labels[rows]
             return Table(
-                np.where(real[:, :, None], padded(flat.x), 0), weights, labels, numbers, columns=given.n_columns
+                np.where(real[:, :, None], spread(flat.x), 0), weights, labels, numbers, columns=given.n_columns
             )
-        labels = None if given.labels is None else padded(given.labels)
-        return Table(padded(flat.x), weights, labels, numbers, filler, own, gaps=flat.gaps)
+        labels = None if given.labels is None else spread(given.labels)
+        return Table(spread(flat.x), weights, labels, numbers, filler, own, gaps=flat.gaps)
 
     filler = None if given.sparse else _typical_step(given, flat.x)
     if given.layout.span is not None:
@@ -114,8 +117,28 @@ def _by_length(model: Model, given: Input, flat: Table) -> tuple[Table, ...]:
         spans = ceilings(np.maximum(lengths, 1), lambda entries: entries, TABLE_COST / 8 / model.n_components)
     else:
         spans = ceilings(lengths, model.length_cost, TABLE_COST / model.row_cost(given.n_columns))
+    spans = np.unique([_rung(span) for span in spans]) if steady else spans
     places = np.searchsorted(spans, lengths)
-    return tuple(table(np.flatnonzero(places == place), int(span)) for place, span in enumerate(spans))
+    tables = [table(np.flatnonzero(places == place), int(spans[place])) for place in np.unique(places)]
+    return tuple(padded(each, _rung(each.n_rows)) if steady else each for each in tables)
+
+
+def _rung(size: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16 and so on."""
+    step = 2 ** max(0, int(size).bit_length() - 2)
+    return -(-int(size) // step) * step
+
+
+def padded(table: Table, n_rows: int) -> Table:
+    """With rows of weight 0, which copy the last one."""
+    extra = n_rows - table.n_rows
+    weights = np.ones(table.n_rows, float_type()) if table.weights is None else table.weights
+
+    def pad(leaf: Any) -> Any:
+        return library(leaf).pad(leaf, [(0, extra)] + [(0, 0)] * (leaf.ndim - 1), mode="edge") if extra else leaf
+
+    longer = jax.tree.map(pad, dataclasses.replace(table, weights=None, filler=None))
+    return dataclasses.replace(longer, weights=library(weights).pad(weights, (0, extra)), filler=table.filler)
 
 
 def _with_filler(table: Table, weights: Any) -> Table:

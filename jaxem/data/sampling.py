@@ -30,14 +30,20 @@ def minibatch(table: Table, n_rows: int, batch_size: BatchSize, which: Minibatch
     n_batches = count_batches(n_rows, batch_size)
     if n_batches == 1:
         return table
-    size = -(-rows_per_batch(n_rows, batch_size) * table.n_rows // n_rows)
-    run = max(length for length in range(1, min(32, max(1, size // STRATA)) + 1) if size % length == 0)
-    strata = jnp.arange(-(-table.n_rows // (n_batches * run)))
-    offsets = hashing.below(n_batches, hashing.scramble(which.seed, which.number // n_batches), strata)
-    starts = (strata * n_batches + (which.number % n_batches + offsets) % n_batches) * run
+    run, slots = choose_runs(table.n_rows, n_rows, batch_size, which)
+    starts = (jnp.arange(len(slots)) * n_batches + slots) * run
     # A run that would pass the end starts early, and gives no weight to the rows that are not its own.
     early = jnp.minimum(starts, table.n_rows - run)
     return table.take(early, (jnp.arange(run)[None] >= (starts - early)[:, None]).ravel(), run)
+
+
+def choose_runs(own_rows: int, n_rows: int, batch_size: BatchSize, which: Minibatch) -> tuple[int, Array]:
+    """The length of a run and, for each stratum of `own_rows`, which of its runs the batch takes."""
+    n_batches, size = count_batches(n_rows, batch_size), -(-rows_per_batch(n_rows, batch_size) * own_rows // n_rows)
+    run = max(length for length in range(1, min(32, max(1, size // STRATA)) + 1) if size % length == 0)
+    strata = jnp.arange(-(-own_rows // (n_batches * run)))
+    offsets = hashing.below(n_batches, hashing.scramble(which.seed, which.number // n_batches), strata)
+    return run, (which.number % n_batches + offsets) % n_batches
 
 
 def draw_sample(data: Dataset, size: int, wanted: Callable[[Table], Array] | None = None) -> Dataset:

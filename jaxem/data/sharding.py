@@ -8,9 +8,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxem.core.checks import check_type
-from jaxem.core.numbers import float_type
 from jaxem.core.trees import is_traced
-from jaxem.data.arrays import library
+from jaxem.data.layout import padded
 from jaxem.data.table import Table
 
 T = TypeVar("T")
@@ -20,6 +19,7 @@ AXIS = "rows"
 
 def mesh_of(values: Any) -> Mesh | None:
     """The devices that an array is spread over, if they are several."""
+    values = values[0] if isinstance(values, tuple) and values else values
     if not isinstance(values, jax.Array) or is_traced(values) or len(values.sharding.device_set) == 1:
         return None
     shards = sorted(values.global_shards, key=lambda shard: shard.index[0].start or 0)
@@ -35,33 +35,15 @@ def along_rows(mesh: Mesh | None) -> Mesh | None:
     return Mesh(np.array(mesh.local_devices), AXIS)
 
 
-def shard(table: Table, mesh: Mesh) -> Table:
-    """Rows of weight 0, which copy the last one, make the shards equal."""
-    n_rows, extra = table.n_rows, -table.n_rows % mesh.size
-    size, placement = (n_rows + extra) // mesh.size, NamedSharding(mesh, PartitionSpec(AXIS))
-
-    def spread(leaf: Any) -> jax.Array:
-        short = size * mesh.size - len(leaf)
-        if isinstance(leaf, jax.Array):
-            leaf = library(leaf).concatenate([leaf, leaf[-1:].repeat(short, axis=0)]) if short else leaf
-            return (
-                jax.lax.with_sharding_constraint(leaf, placement)
-                if is_traced(leaf)
-                else jax.device_put(leaf, placement)
-            )
-
-        def piece(index: Any) -> np.ndarray:  # The host never holds a padded copy of the whole.
-            start = index[0].start or 0
-            whole = start + size <= len(leaf)
-            return leaf[start : start + size] if whole else leaf.take(range(start, start + size), 0, mode="clip")
-
-        return jax.make_array_from_callback((size * mesh.size, *leaf.shape[1:]), placement, piece)
-
-    if extra:
-        weights = np.ones(n_rows, float_type()) if table.weights is None else table.weights
-        table = dataclasses.replace(table, weights=library(weights).pad(weights, (0, extra)))
-    filler = None if table.filler is None else jax.device_put(table.filler.repeat(mesh.size, axis=0), placement)
-    return dataclasses.replace(jax.tree.map(spread, dataclasses.replace(table, filler=None)), filler=filler)
+def shard(table: Table, mesh: Mesh | None) -> Table:
+    """On the devices of `mesh`, or on the default one."""
+    if mesh is None:
+        return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), table)
+    if table.n_rows % mesh.size:
+        table = padded(table, table.n_rows + -table.n_rows % mesh.size)
+    filler, first = jax.tree.map(lambda leaf: leaf.repeat(mesh.size, axis=0), (table.filler, table.first))
+    table = dataclasses.replace(table, filler=filler, first=first)
+    return jax.device_put(table, NamedSharding(mesh, PartitionSpec(AXIS)))
 
 
 def replicate(tree: T, mesh: Mesh | None) -> T:

@@ -38,7 +38,7 @@ class Table:
     """Its first row stands in for rows of weight 0 and for steps that are not there, whose values might overflow."""
     lengths: Array | None = None
     first: Array | None = None
-    """Without `numbers`, its first entry is the number of the first row."""
+    """Its first entry is added to the rows' numbers."""
     gaps: int | None = static(default=0)
     columns: int | None = static(default=None)
     """Of a sparse matrix."""
@@ -109,7 +109,7 @@ class Table:
 
         x, weights, labels, numbers, lengths = self._per_row(runs)
         weights = factor.astype(float_type()) if weights is None else weights * factor
-        numbers = self._numbers((starts[:, None] + jnp.arange(run)[None]).ravel()) if numbers is None else numbers
+        numbers = self._numbers((starts[:, None] + jnp.arange(run)[None]).ravel() if numbers is None else numbers)
         return Table(x, weights, labels, numbers, self.filler, lengths, gaps=self.gaps, columns=self.columns)
 
     def block(self, start: Any = 0, size: int | None = None) -> Block:
@@ -117,7 +117,7 @@ class Table:
         size = self.n_rows if size is None else size
         x, weights, labels, numbers, lengths = self._per_row(lambda each: lax.dynamic_slice_in_dim(each, start, size))
         weights = jnp.ones(size, float_type()) if weights is None else weights
-        numbers = self._numbers(start + jnp.arange(size)) if numbers is None else numbers
+        numbers = self._numbers(start + jnp.arange(size) if numbers is None else numbers)
         present = None if lengths is None else _present(x, weights, lengths)
         if self.filler is not None:
             real = weights > 0 if present is None else present

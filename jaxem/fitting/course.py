@@ -10,28 +10,45 @@ from jax import Array
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.status import Status
 from jaxem.core.trees import is_traced
+from jaxem.data import sharding
+from jaxem.data.feed import Feed
+from jaxem.fitting import host_loop
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.loop import Run, begin
 from jaxem.fitting.problem import Problem
 from jaxem.fitting.recipe import Plan
 from jaxem.fitting.result import Result, conclude
 from jaxem.fitting.stopping import default_tolerance
+from jaxem.storage.checkpoints import Checkpoint, Saved
 
 
 class Course:
-    """Takes the starts of a plan through its algorithms, as far at a time as it is told."""
+    """Takes the starts of a plan through its algorithms, as far at a time as it is told.
 
-    def __init__(self, problem: Problem, plan: Plan, key: Array, driver: Driver, tol: Any) -> None:
-        self._problem, self._plan, self._key, self._driver = problem, plan, key, driver
+    With a `feed`, the problem's own data is only a sample of it.
+    """
+
+    def __init__(
+        self, problem: Problem, plan: Plan, key: Array, driver: Driver, tol: Any, feed: Feed | None = None
+    ) -> None:
+        self._problem, self._plan, self._key, self._driver, self._feed = problem, plan, key, driver, feed
         self._tol = default_tolerance(problem.model, plan.algorithm, problem.n_rows) if tol is None else tol
         self._algorithm = plan.opening or plan.algorithm
         self._runs = self._begin(self._algorithm, plan.starts)
+        self._checkpoint: Checkpoint | None = None
 
     @property
     def ended(self) -> bool:
         if is_traced(self._runs):
             raise ValueError("iterate yields on the host, so it cannot be used under jit or vmap. Use fit.")
         return self._driver.out_of_time or not np.any(np.asarray(self._runs.status) == Status.RUNNING)
+
+    def keep(self, checkpoint: Checkpoint, saved: Saved | None) -> None:
+        """Go on from `saved`, if there is any, and save to `checkpoint` from now on."""
+        self._checkpoint = checkpoint
+        if saved is not None:
+            self._runs = saved.restore(self._runs)
+        self._save(self._runs)
 
     def advance(self, passes: Any) -> None:
         """Go on until each run has stopped, or has made `passes` passes in all."""
@@ -45,15 +62,24 @@ class Course:
         self._run(passes)
 
     def result(self, unfinished: Status) -> Result:
-        problem = self._problem
-        return conclude(
-            problem.model, self._algorithm, self._runs, problem.data, problem.glimpse, np.int32(unfinished)
-        ).result
+        model, data, glimpse = self._problem.model, self._problem.data, self._problem.glimpse
+        self._save(self._runs, last=unfinished != Status.RUNNING)
+        if self._feed is not None:
+            return host_loop.conclude(
+                model, self._algorithm, self._runs, self._feed, glimpse, np.int32(unfinished)
+            ).result
+        result = conclude(model, self._algorithm, self._runs, data, glimpse, np.int32(unfinished)).result
+        return sharding.gather(result, data.mesh)
 
     def _begin(self, algorithm: Algorithm, params: Any) -> Run:
         problem = self._problem
-        return begin(problem.model, algorithm, params, self._key, problem.data.n_rows, problem.valid)
+        n_rows = problem.data.n_rows if self._feed is None else self._feed.census.n_rows
+        return begin(problem.model, algorithm, params, self._key, n_rows, problem.valid)
 
     def _run(self, passes: Any) -> None:
-        problem = self._problem
-        self._runs = self._driver.run(problem.model, self._algorithm, self._runs, problem.data, self._tol, passes)
+        model, data = self._problem.model, self._feed or self._problem.data
+        self._runs = self._driver.run(model, self._algorithm, self._runs, data, self._tol, passes, self._save)
+
+    def _save(self, runs: Run, last: bool = False) -> None:
+        if self._checkpoint is not None:
+            self._checkpoint.offer("finish" if self._algorithm is self._plan.algorithm else "opening", runs, last)

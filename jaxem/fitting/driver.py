@@ -16,11 +16,17 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import float_type
 from jaxem.data import sharding
 from jaxem.data.dataset import Dataset
+from jaxem.data.feed import Feed
+from jaxem.fitting import host_loop
 from jaxem.fitting.loop import Limits, Run, advance
 
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.4
+
+NEEDS_THE_HOST = (
+    "progress, max_seconds, checkpoint and a Stream need the host, so they cannot be used under jit or vmap."
+)
 
 
 class Driver:
@@ -44,23 +50,35 @@ class Driver:
         if self._bar is not None:
             self._bar.close()
 
-    def run(self, model: Model, algorithm: Algorithm, runs: Run, data: Dataset, tol: Any, max_passes: Any) -> Run:
+    def run(
+        self,
+        model: Model,
+        algorithm: Algorithm,
+        runs: Run,
+        data: Dataset | Feed,
+        tol: Any,
+        max_passes: Any,
+        after_slice: Callable[[Run], None] = lambda runs: None,
+    ) -> Run:
         """Advance `runs` until they stop, have made `max_passes` passes, or are out of time."""
         limits = Limits(_number(tol), _number(max_passes))
         if trees.is_traced((model, algorithm, runs, data, limits)):
-            if self._bar is not None or self._deadline < math.inf:
-                raise ValueError("progress and max_seconds need the host, so they cannot be used under jit or vmap.")
+            if self._bar is not None or self._deadline < math.inf or isinstance(data, Feed):
+                raise ValueError(NEEDS_THE_HOST)
             return advance(model, algorithm, runs, data, limits, _number(math.inf))[0]
-        runs = sharding.replicate(runs, data.mesh)
-        # The first slice assumes a slow device. Later ones go by the clock.
-        budget, more = 1e9 / (data.work(model) + 1e6), True
+        budget, more = 1.0, True
+        if isinstance(data, Dataset):  # The first slice assumes a slow device. Later ones go by the clock.
+            runs, budget = sharding.replicate(runs, data.mesh), 1e9 / (data.work(model) + 1e6)
         while more and not self.out_of_time:
-            started, budget = time.monotonic(), max(1, int(budget))
-            before, (runs, unfinished) = runs, advance(model, algorithm, runs, data, limits, _number(budget))
-            more = bool(unfinished)
-            now = time.monotonic()
-            budget *= min(8, min(SLICE_SECONDS, self._deadline - now) / max(now - started, 1e-4))
+            before, started, budget = runs, time.monotonic(), max(1, int(budget))
+            if isinstance(data, Feed):
+                runs, more = host_loop.advance(model, algorithm, runs, data, limits)
+            else:
+                runs, unfinished = advance(model, algorithm, runs, data, limits, _number(budget))
+                more, now = bool(unfinished), time.monotonic()
+                budget *= min(8, min(SLICE_SECONDS, self._deadline - now) / max(now - started, 1e-4))
             self._show(model, before, runs)
+            after_slice(runs)
         return runs
 
     def repeat(self, going: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:

@@ -1,24 +1,26 @@
 """Fitting a model to data."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
-from jaxem.core.checks import check_choice, check_count, check_number, check_type
+from jaxem.core.checks import check_choice, check_number, check_type
 from jaxem.core.model import Model
 from jaxem.core.status import Status
-from jaxem.data.intake import Input, take_in
-from jaxem.fitting import seeding
+from jaxem.data.dataset import Dataset
+from jaxem.data.feed import Feed, receive
+from jaxem.fitting import online, seeding
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.problem import Problem, check_params, pose, refuse_impossible
-from jaxem.fitting.recipe import Plan, default_plan, one_method, textbook_plan
+from jaxem.fitting.preparation import open_checkpoint, plan, prepare, refuse_gradients
+from jaxem.fitting.problem import refuse_impossible
+from jaxem.fitting.recipe import one_method, resumed_plan, textbook_plan
 from jaxem.fitting.result import Result
 
 MAX_PASSES = 10_000
@@ -39,9 +41,12 @@ def fit(
     max_seconds: float | None = None,
     tol: float | None = None,
     mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Result:
-    """Fit `model` to `data`, of shape (rows, columns) or (rows,), and return the best restart's `Result`.
+    """Fit `model` to `data`, and return the best restart's `Result`.
+
+    `data` has shape (rows, columns) or (rows,), or is a pair (x, y), a list of sequences or a `Stream`.
 
     It can be used under `jit` and `vmap`. There, input whose values would raise an error gives a status.
 
@@ -58,7 +63,9 @@ def fit(
         max_seconds: A limit on the time, compilation included. It is checked about twice a second, between passes.
         tol: The estimated gain that may remain, in nats a row. The default runs from 1e-7 on small data to 1e-4 on
             large, and is 1e-4 for algorithms with random steps. With 0, exactly `max_passes` passes are made.
-        mesh: Devices to spread the rows over. Data that is sharded already stays where it is.
+        mesh: Devices to spread the rows over. Data that is sharded already stays where it is. If it spans
+            several processes, each passes only its own rows.
+        checkpoint: A file that the fit is saved to from time to time. If it exists, the fit resumes from it.
         progress: Whether to show progress on standard error.
 
     >>> model, _, x = example
@@ -80,6 +87,7 @@ def fit(
         max_seconds=max_seconds,
         tol=tol,
         mesh=mesh,
+        checkpoint=checkpoint,
         progress=progress,
         every=np.inf,
     )
@@ -101,6 +109,7 @@ def iterate(
     max_seconds: float | None = None,
     tol: float | None = None,
     mesh: Mesh | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
     every: float = 1,
 ) -> Iterator[Result]:
@@ -119,16 +128,29 @@ def iterate(
     for name, value in (("max_seconds", max_seconds), ("tol", tol)):
         if value is not None:
             check_number(name, value, lambda value: value >= 0, "at least 0")
-    driver = Driver(max_seconds, progress)
-    problem, key, init = prepare(model, take_in(model, data, weights, labels), key, init, restarts, fixed, mesh)
-    problem, init, algorithm = _refuse_gradients((problem, init, algorithm))
+    driver, source = Driver(max_seconds, progress), receive(model, data, weights, labels, mesh)
+    feed = source if isinstance(source, Feed) else None
+    if feed is not None and feed.hosts.count > 1 and (max_seconds is not None or feed.one_shot):
+        raise ValueError("Several processes must stop together, so they take neither max_seconds nor an iterator.")
+    if feed is not None and feed.one_shot:
+        needs = {"restarts": (restarts or 1) > 1, "max_passes": max_passes not in (1, MAX_PASSES), "tol": bool(tol)}
+        algorithm = online.refuse_second_pass(algorithm, checkpoint=checkpoint is not None, **needs)
+        return _once(model, feed, key, algorithm, init, fixed, driver)
+    problem, key, init = prepare(model, source, key, init, restarts, fixed, mesh)
+    problem, init, algorithm = refuse_gradients((problem, init, algorithm))
+    options = {"algorithm": algorithm, "key": key, "init": init, "restarts": restarts, "tol": tol}
+    file = None if checkpoint is None else open_checkpoint(checkpoint, model, problem, source, options)
 
     def results() -> Iterator[Result]:
         with driver:
-            course, until = (
-                Course(problem, plan(problem, algorithm, key, init, restarts, driver), key, driver, tol),
-                every,
-            )
+            saved = None if file is None else file.read()
+            if saved is None:
+                chosen = plan(problem, algorithm, key, init, restarts, driver, feed)
+            else:
+                chosen = resumed_plan(problem, algorithm, key, init, saved.stage == "opening")
+            course, until = Course(problem, chosen, key, driver, tol, feed), every
+            if file is not None and not (saved is None and driver.out_of_time):  # A search cut short is not kept.
+                course.keep(file, saved)
             while every < np.inf and until < max_passes:
                 course.advance(until)
                 if course.ended:
@@ -137,7 +159,7 @@ def iterate(
                 until += every
             course.advance(max_passes)
             result = course.result(Status.MAX_SECONDS if driver.out_of_time else Status.MAX_PASSES)
-            yield _unless_failed(result, problem)
+            yield _unless_failed(result, problem.model, [problem.data] if feed is None else feed.parts())
 
     return results()
 
@@ -159,69 +181,28 @@ def init_params(
     """
     if init is not None:
         check_choice("init", init, seeding.METHODS)
-    problem, key, _ = prepare(model, take_in(model, data, weights, labels), key, init)
+    problem, key, _ = prepare(model, receive(model, data, weights, labels), key, init)
     return trees.take(seeding.seed(problem.model, problem.points, key, init or one_method(problem), 1), 0)
 
 
-def prepare(
-    model: Model,
-    given: Input,
-    key: Array | None,
-    init: Any,
-    restarts: int | None = None,
-    fixed: Any = None,
-    mesh: Mesh | None = None,
-) -> tuple[Problem, Array, Any]:
-    """Check what the user gave, and return the problem, the key and `init` in the forms that planning needs."""
-    if restarts is not None:
-        check_count("restarts", restarts)
-    if isinstance(init, str):
-        check_choice("init", init, seeding.METHODS)
-    key = jax.random.key(0) if key is None else key
-    check_type("key", key, jax.Array | np.ndarray, "a key such as jax.random.key(0)")
-    if fixed is not None and (init is None or isinstance(init, str)):
-        raise ValueError("fixed needs parameters as init, to hold them at. init_params gives some to edit.")
-    problem = pose(model, given, restarts or 1, mesh)
-    if init is not None and not isinstance(init, str):
-        init, valid = check_params(model, init, given.n_columns)
-        problem = problem._replace(model=problem.model.holding(init, fixed))
-        if trees.is_traced(valid):
-            problem = problem._replace(valid=problem.valid & valid)
-    return problem, key, init
+def _once(
+    model: Model, feed: Feed, key: Array | None, algorithm: Algorithm, init: Any, fixed: Any, driver: Driver
+) -> Iterator[Result]:
+    size = algorithm.batch_size if isinstance(algorithm.batch_size, int) else online.AUTO_ROWS
+    with driver:
+        head, batches = online.peek(model, feed.placed(size))
+        problem, key, init = prepare(model, head, key, init, fixed=fixed)
+        start = trees.take(textbook_plan(problem, algorithm, key, init, 1).starts, 0)
+        yield _unless_failed(online.single_pass(problem, algorithm, start, key, batches, driver), model, [])
 
 
-def plan(
-    problem: Problem, algorithm: Algorithm | None, key: Array, init: Any, restarts: int | None, driver: Driver
-) -> Plan:
-    if algorithm is None:
-        return default_plan(problem, key, init, restarts, driver)
-    return textbook_plan(problem, algorithm, key, init, restarts)
-
-
-def _unless_failed(result: Result, problem: Problem) -> Result:
+def _unless_failed(result: Result, model: Model, parts: Iterable[Dataset]) -> Result:
     if not trees.is_traced(result) and result.status == Status.NON_FINITE:
-        if problem.model.sequential and problem.model.has_likelihood:
-            refuse_impossible(problem.model, result.params, problem.data)
+        for data in parts if model.sequential and model.has_likelihood else ():
+            refuse_impossible(model, result.params, data)
         raise FloatingPointError(
             f"Every restart became NaN or infinite, the best of them after {float(result.passes):g} passes. The start "
             "may be too far from the data, a step size too large, or the weights too extreme. Try the default init and "
             "algorithm, rescale the data, or set jax_enable_x64."
         )
     return result
-
-
-def _refuse_gradients(inputs: Any) -> Any:
-    return jax.tree.map(lambda leaf: _not_differentiable(leaf) if trees.is_traced(leaf) else leaf, inputs)
-
-
-@jax.custom_jvp
-def _not_differentiable(inputs: Any) -> Any:
-    return inputs
-
-
-@_not_differentiable.defjvp
-def _(primals: Any, tangents: Any) -> Any:
-    raise TypeError(
-        "fit cannot be differentiated through its loop. Fit on jax.lax.stop_gradient of the inputs, and pass the "
-        "result's params with the inputs themselves to jaxem.fixed_point."
-    )

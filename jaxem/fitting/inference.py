@@ -1,7 +1,7 @@
 """Using fitted parameters."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -14,9 +14,12 @@ from jaxem.core.checks import check_count, check_shape
 from jaxem.core.model import Model
 from jaxem.data import inspection
 from jaxem.data.arrays import library
+from jaxem.data.chunks import ahead, rechunk
 from jaxem.data.dataset import Dataset, place
-from jaxem.data.intake import Input, take_in
+from jaxem.data.feed import Feed, receive
+from jaxem.data.input import Input, layout_of
 from jaxem.data.sequences import in_form_of
+from jaxem.data.stream import Stream
 from jaxem.data.table import Table
 from jaxem.fitting.problem import check_params
 
@@ -82,24 +85,38 @@ def impute(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
 
 
 def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, data: Any, out: Any) -> Any:
-    given = take_in(model, data)
-    params, _ = check_params(model, params, given.n_columns)
-    per_step = model.sequential and question != "log_prob"
+    source, per_step = receive(model, data), model.sequential and question != "log_prob"
+    params, _ = check_params(model, params, source.n_columns if isinstance(source, Input) else None)
 
     def answer(part: Input) -> Any:
+        part = part._replace(weights=None, labels=None)
+        model.check_shapes(params, part.n_columns)
         starts = part.layout.starts if part.layout is not None and per_step else None
         size = len(part.values) if per_step else part.n_rows
         answers, validity = _answer(question, options, size, model, params, place(model, part), starts)
         inspection.refuse_invalid(validity, model, part)
         return _filled(model, part, answers) if question == "impute" else answers
 
+    def pieces() -> Iterator[Input]:
+        for chunk in [source] if isinstance(source, Input) else ahead(source.chunks()):
+            size = (
+                CHUNK_VALUES * chunk.n_rows // max(1, len(chunk.values) * (chunk.values.shape[1] + model.n_components))
+            )
+            yield from rechunk([chunk], max(1, size))
+
     if out is not None:
-        size = max(1, CHUNK_VALUES * given.n_rows // (len(given.values) * (given.values.shape[1] + model.n_components)))
-        parts = (answer(given.part(start, start + size)) for start in range(0, given.n_rows, size))
-        return _write(parts, out, len(given.values) if per_step else given.n_rows, model.n_components)
-    answers, layout = answer(given), given.layout
+        size = None if isinstance(source, Feed) else len(source.values) if per_step else source.n_rows
+        return _write(map(answer, pieces()), out, size, model.n_components)
+    if isinstance(source, Input):
+        answers, layout = answer(source), source.layout
+    else:
+        parts, layouts = zip(*((jax.device_get(answer(part)), part.layout) for part in pieces()), strict=True)
+        answers = jax.tree.map(lambda *leaves: _joined(leaves), *parts)
+        layout = layout_of(np.concatenate([each.lengths for each in layouts])) if per_step else None
     if layout is None or not per_step:
         return answers
+    if isinstance(data, Stream):
+        return model.presented(question, jax.tree.map(layout.holding, answers))
     form = data[0] if model.support().n_responses else data
     return model.presented(question, jax.tree.map(lambda leaf: in_form_of(form, layout.holding(leaf)), answers))
 
@@ -132,7 +149,10 @@ def _answer(
 def _joined(parts: tuple[Array, ...]) -> Array:
     """Answers that grow with the length of their sequence are padded with zeros to the longest."""
     most = np.max([part.shape for part in parts], axis=0)
-    return jnp.concatenate([jnp.pad(part, [(0, 0), *((0, n) for n in (most - part.shape)[1:])]) for part in parts])
+    arrays = library(*parts)
+    return arrays.concatenate(
+        [arrays.pad(part, [(0, 0), *((0, n) for n in (most - part.shape)[1:])]) for part in parts]
+    )
 
 
 def _filled(model: Model, given: Input, guesses: Any) -> Any:
@@ -144,16 +164,19 @@ def _filled(model: Model, given: Input, guesses: Any) -> Any:
     return filled if n_responses == 0 else filled[:, -1] if n_responses == 1 else filled[:, -n_responses:]
 
 
-def _write(parts: Iterable[Any], out: Any, size: int, n_components: int) -> Any:
+def _write(parts: Iterable[Any], out: Any, size: int | None, n_components: int) -> Any:
+    """The `size` of a stream is known only at its end."""
     targets, start = out if isinstance(out, tuple | list) else [out], 0
     for answers in map(jax.tree.leaves, parts):
         if len(answers) != len(targets):
             raise ValueError(f"out must hold {len(answers)} array(s), not {len(targets)}.")
         for target, part in zip(targets, answers, strict=True):
-            check_shape("out", target, (size, *part.shape[1:]), "the answers")
+            check_shape("out", target, (size or max(len(target), start + len(part)), *part.shape[1:]), "the answers")
             _check_holds(target, part, n_components)
             target[start : start + len(part)] = part
         start += len(answers[0])
+    for target in targets:
+        check_shape("out", target, (start, *target.shape[1:]), "the answers")
     return out
 
 

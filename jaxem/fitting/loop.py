@@ -69,8 +69,10 @@ def begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: i
     return runs._replace(status=jnp.where(valid, runs.status, Status.INVALID_INPUT).astype(jnp.int32))
 
 
-def passes_made(algorithm: Algorithm, run: Run, n_rows: int) -> Array:
-    return run.passes + run.tally.steps / count_batches(n_rows, algorithm.batch_size)
+def steps_allowed(runs: Run, limits: Limits, n_batches: int) -> Array:
+    """How many each run may still take in the pass under way."""
+    left = jnp.minimum(limits.max_passes - runs.passes, 1) * n_batches - runs.tally.steps
+    return jnp.where(runs.status == Status.RUNNING, jnp.maximum(jnp.ceil(left - 1e-3), 0), 0).astype(jnp.int32)
 
 
 @jax.jit
@@ -84,13 +86,9 @@ def advance(
     n_batches = count_batches(data.n_rows, algorithm.batch_size)
     weight, data = data.weight(), focusable(algorithm.request(model, trees.take(runs.state, 0)), data)
 
-    def steps_allowed(runs: Run) -> Array:
-        left = jnp.minimum(limits.max_passes - runs.passes, 1) * n_batches - runs.tally.steps
-        return jnp.where(runs.status == Status.RUNNING, jnp.maximum(jnp.ceil(left - 1e-3), 0), 0).astype(jnp.int32)
-
     def one_pass(carry: tuple[Array, Run, Any]) -> tuple[Array, Run, Any]:
         budget, runs, gathered = carry
-        allowed = steps_allowed(runs)
+        allowed = steps_allowed(runs, limits, n_batches)
         proceed = functools.partial(_proceed, model, algorithm, data, weight, limits.tol, allowed.max())
         moved, gathered, provisional = _vectorized(lambda each: proceed(*each), (runs, gathered))
         spent = jnp.where(provisional.all(), PROVISIONAL_COST, 1)
@@ -99,10 +97,12 @@ def advance(
     def one_group(budget: Array, runs: Run) -> tuple[Array, Run]:
         gathered = jax.vmap(lambda state: nothing_gathered(algorithm.request(model, state), data))(runs.state)
         start = budget, runs, gathered
-        return lax.while_loop(lambda carry: (carry[0] > 0) & steps_allowed(carry[1]).any(), one_pass, start)[:2]
+        return lax.while_loop(
+            lambda carry: (carry[0] > 0) & steps_allowed(carry[1], limits, n_batches).any(), one_pass, start
+        )[:2]
 
     runs = _ungroup(lax.scan(one_group, budget, _group(runs, model, data))[1])
-    return runs, steps_allowed(runs).any()
+    return runs, steps_allowed(runs, limits, n_batches).any()
 
 
 def for_each(function: Callable[[Any], Any], stacked: Any, model: Model, data: Dataset) -> Any:
@@ -126,14 +126,24 @@ def _proceed(
     def one_step(_: Any, carry: tuple[Any, Tally, Any]) -> tuple[Any, Tally, Any]:
         state, tally, gathered = carry
         answer, gathered = serve(model, algorithm.request(model, state), data, algorithm.batch_size, gathered)
-        state, info = algorithm.update(model, state, answer)
-        first = jnp.where(tally.steps == 0, info.objective, tally.first)
-        nat = as_floats(model.nat(answer.part if isinstance(answer, Focused) else answer))
-        offsets = tally.offsets + (info.objective - first)
-        return state, Tally(tally.steps + 1, first, offsets, nat, as_floats(info)), gathered
+        return *take_step(model, algorithm, state, tally, answer), gathered
 
     start = run.state, run.tally, gathered
     state, tally, gathered = one_step(0, start) if n_batches == 1 else lax.fori_loop(0, n_steps, one_step, start)
+    return settle(model, algorithm, n_batches, weight, tol, run, state, tally), gathered, tally.info.provisional > 0
+
+
+def take_step(model: Model, algorithm: Algorithm, state: Any, tally: Tally, answer: Any) -> tuple[Any, Tally]:
+    state, info = algorithm.update(model, state, answer)
+    first = jnp.where(tally.steps == 0, info.objective, tally.first)
+    nat = as_floats(model.nat(answer.part if isinstance(answer, Focused) else answer))
+    return state, Tally(tally.steps + 1, first, tally.offsets + (info.objective - first), nat, as_floats(info))
+
+
+def settle(
+    model: Model, algorithm: Algorithm, n_batches: int, weight: Array, tol: Array, run: Run, state: Any, tally: Tally
+) -> Run:
+    """`run` after the steps that led to `state` and `tally`. If they completed a pass, it is judged and recorded."""
     info = tally.info._replace(
         objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0
     )
@@ -146,7 +156,7 @@ def _proceed(
     if n_batches > 1:
         moved = trees.select(tally.steps == n_batches, moved, run._replace(state=state, tally=tally))
     finite = jnp.isfinite(info.objective) & trees.all_finite(state.params)
-    return trees.select(finite, moved, run._replace(status=jnp.int32(Status.NON_FINITE))), gathered, info.provisional
+    return trees.select(finite, moved, run._replace(status=jnp.int32(Status.NON_FINITE)))
 
 
 def _vectorized(function: Callable[[Any], Any], group: Any) -> Any:

@@ -12,16 +12,20 @@ from jax.sharding import Mesh
 from jaxem.core import trees
 from jaxem.core.checks import check_type
 from jaxem.core.model import Model
-from jaxem.core.numbers import float_type
+from jaxem.core.numbers import as_floats, float_type
+from jaxem.core.rows import Survey
 from jaxem.data import inspection, sharding
 from jaxem.data.dataset import Dataset, place
-from jaxem.data.intake import Input
+from jaxem.data.feed import Feed
+from jaxem.data.input import Input
 from jaxem.data.sampling import as_points, draw_sample, subsample
 from jaxem.data.table import Table
 from jaxem.kernels import device
 
 COPIES = 12
 """About how many arrays of the size of the statistics a restart holds at once."""
+GROWTH = 8
+"""How much larger a second sample is, where the first cannot tell two optima apart or has missed a cluster."""
 
 
 class Problem(NamedTuple):
@@ -39,15 +43,25 @@ class Problem(NamedTuple):
     valid: Array
 
 
-def pose(model: Model, given: Input, restarts: int = 1, mesh: Mesh | None = None) -> Problem:
-    """Refuse what cannot be fitted. Under `jit`, faults in the values are left in `valid`."""
+def pose(model: Model, source: Input | Feed, restarts: int = 1, mesh: Mesh | None = None) -> Problem:
+    """Refuse what cannot be fitted. Under `jit`, faults in the values are left in `valid`.
+
+    The problem of a feed holds a random sample of it, as large as the largest that a search would draw.
+    """
+    if not isinstance(source, Feed):
+        return _pose(model, source, restarts, mesh)
+    pool, survey = source.study(lambda n_columns: _pool_size(model, n_columns))
+    return _pose(model, pool, restarts, None, survey)._replace(n_rows=as_floats(float(source.census.n_counted)))
+
+
+def _pose(model: Model, given: Input, restarts: int, mesh: Mesh | None, survey: Survey | None = None) -> Problem:
     size = len(given.values) if given.sequential else given.n_rows
     if size < model.n_components and (model.support().continuous or not model.sequential):
         unit = "steps" if given.sequential else "rows"
         raise ValueError(f"The data has {size} {unit}, fewer than the {model.n_components} components.")
     _check_memory(model, given.n_columns, restarts)
     data = place(model, given, mesh)
-    problem, report = sharding.gather(_study(model, data), data.mesh)
+    problem, report = sharding.gather(_study(model, data, survey), data.mesh)
     if trees.is_traced(report):
         return problem._replace(data=data, valid=report.valid_under_jit())
     inspection.explain(report, model, given)
@@ -98,9 +112,9 @@ def _examine(model: Model, params: Any) -> tuple[Any, dict[str, Array], Array]:
 
 
 @jax.jit
-def _study(model: Model, data: Dataset) -> tuple[Problem, inspection.Report]:
+def _study(model: Model, data: Dataset, survey: Survey | None) -> tuple[Problem, inspection.Report]:
     size = sample_size(model, data.n_columns)
-    sample, survey = draw_sample(data, size), inspection.survey_of(data)
+    sample, survey = draw_sample(data, size), survey or inspection.survey_of(data)
     points = as_points(sample, size)
     glimpse = subsample(points, max(2048, 4 * model.n_components, 2 * points.x.shape[-1]))
     report = inspection.inspect(model, data, glimpse, survey)
@@ -119,6 +133,11 @@ def sample_size(model: Model, n_columns: int) -> int:
     cost = model.row_cost(n_columns)
     ample = 0 if model.hard else min(256 * model.n_components, 2**26 // cost)
     return max(16384, 64 * model.n_components, 8 * cost // n_columns, ample)
+
+
+def _pool_size(model: Model, n_columns: int) -> int:
+    size = sample_size(model, n_columns)
+    return max(size, min(GROWTH * size, 2**25 // n_columns))
 
 
 def _check_memory(model: Model, n_columns: int, restarts: int) -> None:

@@ -26,7 +26,7 @@ from jaxem.data.sampling import as_points, draw_sample
 from jaxem.data.table import Table
 from jaxem.fitting import seeding
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.problem import Problem
+from jaxem.fitting.problem import GROWTH, Problem
 from jaxem.fitting.search import Effort, Search, search
 from jaxem.models.kmeans import KMeans
 
@@ -39,8 +39,8 @@ EFFORTS = {
 """By the most rows × `row_cost` in a pass over the sample. A CPU does 2**22 in about a millisecond."""
 MANY = 32
 """From this many components on, one start is the best k-means that a search can find."""
-GROWTH = 8
-"""How much larger the second sample is, where the first cannot tell two optima apart or has missed a cluster."""
+OPENING = stepwise_em(step_size=PowerDecay(offset=4.0))
+"""The offset keeps the first minibatches from undoing what the sample found."""
 
 
 class Plan(NamedTuple):
@@ -57,6 +57,13 @@ def textbook_plan(problem: Problem, algorithm: Algorithm, key: Array, init: Any,
             seeding.seed(problem.model, problem.points, key, init or one_method(problem), restarts or 1), algorithm
         )
     return Plan(_copies(init, restarts or 1), algorithm)
+
+
+def resumed_plan(problem: Problem, algorithm: Algorithm | None, key: Array, init: Any, opening: bool) -> Plan:
+    """With starts that have only the right shapes."""
+    algorithm = algorithm or finishing_algorithm(problem.model)
+    starts = jax.eval_shape(lambda: textbook_plan(problem, algorithm, key, init, 1).starts)
+    return Plan(trees.zeros_like(starts), algorithm, OPENING if opening else None)
 
 
 def one_method(problem: Problem) -> str | None:
@@ -80,8 +87,13 @@ def _gradient(name: str) -> Gradient:
     return Gradient(optax.adam(0.03) if name == "adam" else optax.lbfgs(linesearch=None))
 
 
-def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, driver: Driver) -> Plan:
-    """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration."""
+def default_plan(
+    problem: Problem, key: Array, init: Any, restarts: int | None, driver: Driver, n_reachable: int
+) -> Plan:
+    """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration.
+
+    `n_reachable` counts the rows that minibatches can be drawn from.
+    """
     model, data, sample = problem.model, problem.data, problem.sample
     finish, effort, clusters = finishing_algorithm(model), _effort(problem), one_method(problem) is not None
 
@@ -108,9 +120,8 @@ def default_plan(problem: Problem, key: Array, init: Any, restarts: int | None, 
     if sample.size < data.size and clusters and not model.sequential:
         doubtful, worst = sharding.gather(_second_thoughts(problem, found), data.mesh)
         starts = search_if(doubtful, lambda: _resampled(problem, found.leading, worst), starts)
-    large = data.n_rows >= GROWTH * sample.n_rows and model.has_statistics
-    # The offset keeps the first minibatches from undoing what the sample found.
-    return Plan(starts, finish, stepwise_em(step_size=PowerDecay(offset=4.0)) if large else None)
+    large = n_reachable >= GROWTH * sample.n_rows and model.has_statistics
+    return Plan(starts, finish, OPENING if large else None)
 
 
 def _effort(problem: Problem) -> Effort:

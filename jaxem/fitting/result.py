@@ -1,5 +1,6 @@
 """What a fit returns, and how the best restart is chosen."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm
+from jaxem.core.algorithm import Algorithm, Request, count_batches
 from jaxem.core.expectation import Expectation, elbo, gain
 from jaxem.core.model import Model
 from jaxem.core.numbers import divide
@@ -16,7 +17,7 @@ from jaxem.core.status import Status
 from jaxem.data.dataset import Dataset
 from jaxem.data.table import Table
 from jaxem.fitting.history import History
-from jaxem.fitting.loop import Run, for_each, passes_made
+from jaxem.fitting.loop import Run, for_each
 
 
 class Result(NamedTuple):
@@ -58,15 +59,47 @@ class Verdict(NamedTuple):
     """The objective's worth of one nat in every row."""
 
 
+class Scores(NamedTuple):
+    """The expectations whose bounds are the likelihood, and the algorithm's own objective."""
+
+    plain: Expectation
+    own: Expectation
+
+
+def score(
+    model: Model, algorithm: Algorithm, labeled: bool, expect: Callable[[Request, bool], Expectation], params: Any
+) -> Scores:
+    """`expect` answers a request, with the labels or without."""
+    if not model.has_bound:
+        drawn = expect(Request(params, Sampled(16), jax.random.key(0)), labeled)
+        return Scores(drawn, drawn)
+    plain, rule = expect(Request(params), False), algorithm.scoring_rule
+    same = not labeled and (isinstance(rule, Soft) or model.hard)
+    return Scores(plain, plain if same else expect(Request(params, rule), labeled))
+
+
 @jax.jit
 def conclude(
     model: Model, algorithm: Algorithm, runs: Run, data: Dataset, glimpse: Table, unfinished: Array
 ) -> Verdict:
     """Score every run on `data`, and choose the best. Those still running get the status `unfinished`."""
 
-    def outcome(run: Run) -> tuple[Result, Array, Array]:
-        params = model.canonical(run.state.params)
-        q, own = _score(model, algorithm, params, data)
+    def expect(request: Request, labeled: bool) -> Expectation:
+        return (data if labeled else data.changed(labels=None)).expect(model, *request[:3])
+
+    def scores(params: Any) -> Scores:
+        return score(model, algorithm, data.labeled, expect, model.canonical(params))
+
+    scored = for_each(scores, runs.state.params, model, data)
+    return choose(model, algorithm, runs, scored, glimpse, unfinished, count_batches(data.n_rows, algorithm.batch_size))
+
+
+def choose(
+    model: Model, algorithm: Algorithm, runs: Run, scored: Scores, glimpse: Table, unfinished: Array, n_batches: int
+) -> Verdict:
+    def outcome(each: tuple[Run, Scores]) -> tuple[Result, Array, Array]:
+        run, (q, own) = each
+        params = own.params
         objective, ending = elbo(model, params, own), jnp.where(run.status == Status.RUNNING, unfinished, run.status)
         if algorithm.noisy and model.has_statistics:
             stalled = gain(model, own, model.maximize(own)) > 10 * run.watch.allowed
@@ -74,7 +107,7 @@ def conclude(
         flaw = jnp.where(jnp.isfinite(objective), model.diagnose(params, glimpse), Status.NON_FINITE)
         status = jnp.where((ending == Status.RUNNING) & (flaw < Status.NON_FINITE), ending, jnp.maximum(ending, flaw))
         converged = (ending == Status.CONVERGED) & ((flaw == Status.CONVERGED) | (flaw == Status.COLLAPSED))
-        passes, history = passes_made(algorithm, run, data.n_rows), run.recorder.history
+        passes, history = run.passes + run.tally.steps / n_batches, run.recorder.history
         likelihood, merit = q.bound if model.has_likelihood else None, model.merit(params, objective)
         if merit is None and len(runs.status) > 1:
             raise ValueError("This model has no objective that could rank restarts. Give it a score, or use one start.")
@@ -84,21 +117,12 @@ def conclude(
         scores = jnp.stack([jnp.maximum(status, flaw), objective if merit is None else merit])
         return result, scores, q.weight * model.nat(q)
 
-    outcomes, scores, units = for_each(outcome, runs, model, data)
+    outcomes, scores, units = for_each(outcome, (runs, scored), model, Dataset((glimpse,)))
     winner, objectives = best(*scores.T), scores[:, 1]
     result = trees.take(outcomes, winner)._replace(restarts=outcomes)
     return Verdict(
         result, winner, divide(objectives[winner] - objectives, units[winner]), objectives[winner], units[winner]
     )
-
-
-def _score(model: Model, algorithm: Algorithm, params: Any, data: Dataset) -> tuple[Expectation, Expectation]:
-    """The expectations whose bounds are the likelihood, and the algorithm's own objective."""
-    if not model.has_bound:
-        return (data.expect(model, params, Sampled(16), jax.random.key(0)),) * 2
-    q, rule = data.changed(labels=None).expect(model, params, Soft()), algorithm.scoring_rule
-    same = not data.labeled and (isinstance(rule, Soft) or model.hard)
-    return q, q if same else data.expect(model, params, rule)
 
 
 def best(status: Array, objective: Array) -> Array:

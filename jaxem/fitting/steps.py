@@ -17,7 +17,9 @@ from jaxem.core.model import Model
 from jaxem.core.numbers import float_type
 from jaxem.core.rules import Given, Rule, Soft
 from jaxem.data.dataset import Dataset, place
+from jaxem.data.feed import Feed, receive
 from jaxem.data.focus import focusable, nothing_gathered
+from jaxem.data.input import Input
 from jaxem.data.inspection import survey_of
 from jaxem.data.intake import take_in
 from jaxem.data.passes import serve
@@ -46,8 +48,23 @@ def e_step(
     >>> q.statistics.counts.round().tolist()
     [100.0, 100.0]
     """
-    rows = place(model, take_in(model, data, weights, labels))
-    return _expect(rows, model, model.check_shapes(params, rows.n_columns), rule, key)
+    return expect(model, params, receive(model, data, weights, labels), rule, key)
+
+
+def expect(
+    model: Model, params: Any, source: Input | Feed | Dataset, rule: Rule, key: Array | None = None
+) -> Expectation:
+    def on(data: Dataset) -> Expectation:
+        return _expect(data, model, model.check_shapes(params, data.n_columns), rule, key)
+
+    if not isinstance(source, Feed):
+        return on(place(model, source) if isinstance(source, Input) else source)
+    if trees.is_traced((model, params, rule, key)):
+        raise ValueError("A Stream is read by the host, so it cannot be used under jit, vmap or grad.")
+    sums = source.total(lambda data: on(data)[:3])
+    if sums is None:
+        raise ValueError("All weights are zero.")
+    return Expectation(*jax.device_put(sums), model.check_shapes(params, None))
 
 
 def elbo(model: Model, params: Any, q: Expectation, data: Any = None, **options: Any) -> Array:
@@ -142,14 +159,15 @@ def step(
     """
     data = place(model, take_in(model, batch, weights, labels))
     model.check_shapes(state.params, data.n_columns)
-    return _step(model, algorithm, state, data, n_rows)
+    return advance_on(model, algorithm, state, data, None if n_rows is None else n_rows / data.n_rows)
 
 
 @jax.jit
-def _step(model: Model, algorithm: Algorithm, state: Any, data: Dataset, n_rows: Array | None) -> tuple[Any, Info]:
+def advance_on(model: Model, algorithm: Algorithm, state: Any, data: Dataset, factor: Any) -> tuple[Any, Info]:
+    """One step on all of `data`, which stands for `factor` times as many rows."""
     request = algorithm.request(model, state)._replace(minibatch=None)
-    if request.focus is not None and n_rows is not None:
+    if request.focus is not None and factor is not None:
         raise ValueError("sparse_em and lazy_em need all rows in every step, so they take no n_rows.")
     data = focusable(request, data)
     q, _ = serve(model, request, data, None, nothing_gathered(request, data))
-    return algorithm.update(model, state, q if n_rows is None else q.times(n_rows / data.n_rows))
+    return algorithm.update(model, state, q if factor is None else q.times(factor))

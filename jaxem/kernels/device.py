@@ -25,6 +25,11 @@ def memory_bytes() -> int | None:
     return (device().memory_stats() or {}).get("bytes_limit")
 
 
+def chunk_values() -> int:
+    """How many values of a stream to move to the device at a time."""
+    return 2**23 if on_cpu() else 2**26
+
+
 def block_rows(width: int) -> int:
     """Rows in a block that holds `width` floats a row: what fits a CPU's cache, or outlasts a GPU's launches."""
     floats, fewest, most = (2**21, 128, 4096) if on_cpu() else (2**26, 1024, 2**17)

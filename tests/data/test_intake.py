@@ -45,8 +45,6 @@ def spoiled(value, row=7, column=1):
         (pd.DataFrame({"a": ["x", "y", "z"]}), None, "numbers.*'x'"),
         (X + 1j, None, "real numbers"),
         (spoiled(np.inf), None, "infinite at row 7, column 1"),
-        (spoiled(np.nan), None, "NaN at row 7, column 1"),
-        (np.ma.masked_equal(spoiled(-999), -999), None, "NaN at row 7, column 1"),
         (spoiled(np.nan, slice(None)), None, "Column 1 has no observed value"),
         (spoiled(1e300), None, "row 7, column 1 overflows float32"),
         (X * [1, 1e20], None, "column 1 overflows float32"),
@@ -76,3 +74,9 @@ def test_rare_distinct_rows_count_although_a_sample_misses_them():
     x = np.zeros(50_000)
     x[[123, 45_678]] = 1, 2
     assert jaxem.fit(jaxem.KMeans(3), x, algorithm=jaxem.hard_em()).objective == 0
+
+
+@pytest.mark.parametrize("x", [spoiled(np.nan), np.ma.masked_equal(spoiled(-999), -999)])
+def test_a_model_that_takes_no_gaps_says_so(x):
+    with pytest.raises(ValueError, match="NaN at row 7, column 1, and this model does not take missing values"):
+        jaxem.fit(jaxem.KMeans(3), x)

@@ -33,7 +33,7 @@ def test_top_components_written_in_chunks(tmp_path, monkeypatch):
     ("x", "options", "message"),
     [
         (X[:, :1], {}, "1 columns, but the parameters are for 2"),
-        (np.r_[X[:-1], [[0, np.nan]]], {}, "NaN at row 4999, column 1"),
+        (np.r_[X[:-1], [[0, np.inf]]], {}, "infinite at row 4999, column 1"),
         (np.r_[X[:-1], [[0, 1e25]]], {}, "row 4999, column 1 overflows"),
         (X, {"top": 4}, "only 3 components"),
         (X, {"out": np.zeros((4, 3))}, r"out has shape \(4, 3\)"),
