@@ -1,3 +1,5 @@
+import os
+
 import jax
 import numpy as np
 import pytest
@@ -9,11 +11,21 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests marked slow as well")
+    parser.addoption("--optimized", action="store_true", help="compile as users do, which takes over twice as long")
+
+
+def pytest_configure(config):
+    if not config.getoption("--optimized"):
+        os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For the processes that tests start.
+        if jax.__version_info__ < (0, 11):
+            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         pytest.skip("needs --slow")
+    for_speed = item.path.parent.name == "cuda" or any(item.get_closest_marker(name) for name in ("gpu", "large"))
+    jax.config.update("jax_disable_most_optimizations", not (for_speed or item.config.getoption("--optimized")))
 
 
 @pytest.fixture(autouse=True)

@@ -119,6 +119,7 @@ def test_faults_deep_in_a_stream_are_named(source, message):
 
 
 @pytest.mark.slow
+@pytest.mark.large
 def test_more_rows_than_32_bits_can_count(monkeypatch):
     monkeypatch.undo()
     n_rows, model = 2**31 + 2**23, jaxem.Mixture(jaxem.Bernoulli(), 1)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.naive_bayes import GaussianNB
 
 import jaxem
@@ -11,12 +11,23 @@ X, LABELS = blobs()
 
 
 @pytest.mark.parametrize(
-    ("covariance", "classifier"), [("tied", LinearDiscriminantAnalysis("lsqr")), ("diag", GaussianNB(var_smoothing=0))]
+    ("covariance", "classifier"),
+    [
+        ("full", QuadraticDiscriminantAnalysis()),
+        ("tied", LinearDiscriminantAnalysis("lsqr")),
+        ("diag", GaussianNB(var_smoothing=0)),
+    ],
 )
 def test_with_every_label_one_step_is_a_classifier(covariance, classifier):
     model = mixture(covariance, 3)
     params = jaxem.fit(model, X, labels=LABELS, algorithm=jaxem.batch_em(), max_passes=1).params
-    np.testing.assert_allclose(jaxem.posterior(model, params, X), classifier.fit(X, LABELS).predict_proba(X), atol=1e-5)
+    classifier.fit(X, LABELS)
+    if covariance == "full":  # Its divisor has changed between versions.
+        ours = np.linalg.eigvalsh(np.asarray(params.components.covariance, float)).sum(1)
+        ratios = np.sum(classifier.scalings_, axis=1) / ours
+        np.testing.assert_allclose(ratios, 1, atol=1.01 / (np.bincount(LABELS).min() - 1))
+        classifier.scalings_ = [each / ratio for each, ratio in zip(classifier.scalings_, ratios, strict=True)]
+    np.testing.assert_allclose(jaxem.posterior(model, params, X), classifier.predict_proba(X), atol=1e-5)
 
 
 def test_some_labels_follow_numpy_and_count_in_the_objective_alone():

@@ -13,7 +13,7 @@ SAVED = {
     **{name: (case.model, case.params) for name, case in FAMILIES.items() if name not in ("exponential", "density")},
     "prior": (jaxem.Mixture(jaxem.Gaussian(prior=jaxem.NormalPrior([1, 2, 3, 4], 2.0)), 2), FULL.params),
     "kmeans": (jaxem.KMeans(1, "cosine"), jaxem.KMeansParams(np.ones((1, 3)))),
-    "pcfg": (jaxem.PCFG(1, 1, 2), jaxem.PCFGParams(np.ones(1), np.full((1, 2, 2), 0.25), np.full((1, 2), 0.5))),
+    "pcfg": (jaxem.PCFG(1, 1, 2), jaxem.PCFGParams(np.eye(2)[0], np.full((1, 2, 2), 0.25), np.full((1, 2), 0.5))),
     "hmm": (jaxem.HMM(FULL.family, 2), jaxem.HMMParams(np.eye(2)[0], np.eye(2), FULL.components)),
 }
 
