@@ -1,4 +1,4 @@
-from jaxem.cli import main
+from jaxem.cli import launch
 
 if __name__ == "__main__":
-    main()
+    launch()

@@ -6,7 +6,7 @@ from jaxem.cli import main
 
 
 def test_demo_recovers_the_segments(capsys):
-    main(["demo"])
+    assert main(["demo"]) == 0
     text = capsys.readouterr().out
     assert [round(int(each), -1) for each in re.findall(r"spend about \$(\d+)", text)] in ([20, 40, 90], [20, 40, 100])
     assert int(re.search(r"(\d+) of the 150", text)[1]) >= 145

@@ -266,7 +266,7 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, capfd):
     with pytest.raises(KeyboardInterrupt):
         write_csv(tmp_path / "out.csv", ["a"], batches())
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
-    with pytest.raises(TableError, match="cannot be written"):
+    with pytest.raises(OSError, match="no folder"):
         write_csv(tmp_path / "absent" / "out.csv", ["a"], [])
     write_csv(None, ["a"], [[[1, 2]]])
     assert capfd.readouterr().out == '"a"\n1\n2\n'

@@ -83,10 +83,11 @@ def choose(names: list[str], header: list[str] | None, head: list[list[str]], op
 
 
 def match(names: list[str], header: list[str] | None, like: Sequence[Column]) -> dict[int, Column]:
-    """The position of each feature of `like`, then those of the other columns. Without a header, order decides."""
+    """The position of each feature of `like`, then those of the other columns. If either lacks names, order decides."""
     features = [column for column in like if column["role"] == "feature"]
     wanted = [column["name"] for column in features]
-    if header is None and len(names) == len(wanted) and set(names) != set(wanted):
+    nameless = header is None or wanted == name_columns(None, len(wanted))
+    if nameless and len(names) == len(wanted) and set(names) != set(wanted):
         return dict(enumerate(features))
     found = dict(zip(locate(names, wanted, "the model"), features, strict=True))
     if len(found) < len(wanted):

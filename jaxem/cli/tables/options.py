@@ -8,7 +8,7 @@ from typing import Self
 
 
 class TableError(ValueError):
-    """A file cannot be read or written as asked. The message gives the cause, and the flag that settles it."""
+    """A file cannot be read as asked. The message gives the cause, and the flag that settles it."""
 
 
 @dataclasses.dataclass(frozen=True)

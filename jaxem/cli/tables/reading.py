@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from jaxem.cli.tables.cells import names_a_total
 from jaxem.cli.tables.coders import Coder, KnownLevels, NewLevels, Numbers, near_duplicates
@@ -20,12 +21,14 @@ from jaxem.cli.tables.options import Options, TableError
 if TYPE_CHECKING:
     from jaxem.cli.tables.sources import Source
 
+CHUNK_VALUES = 2**22
+
 
 class Table(NamedTuple):
-    x: np.ndarray
+    x: np.memmap
     """(rows, features), with NaN for gaps and codes from 0 for categories. float64, unless the file's are narrower."""
-    weights: np.ndarray | None
-    labels: np.ndarray | None
+    weights: np.memmap | None
+    labels: np.memmap | None
     """Codes from 0, and -1 where unknown."""
     columns: list[Column]
     """Every column of the file. The features are in the order of `x`."""
@@ -36,10 +39,20 @@ class Table(NamedTuple):
     def features(self) -> list[Column]:
         return [column for column in self.columns if column["role"] == "feature"]
 
+    def chunks(self, extra_columns: int = 0) -> Iterator[tuple[int, np.ndarray]]:
+        """The first row's number and the rows, for parts of `x` that leave room for so many columns of answers."""
+        from jaxem.cli.tables.sources import chunks
+
+        return chunks(self.x.filename, CHUNK_VALUES // (self.x.shape[1] + extra_columns) + 1)
+
 
 @contextlib.contextmanager
 def read_table(
-    path: str | os.PathLike[str], options: Options = Options(), *, like: Sequence[Column] | None = None
+    path: str | os.PathLike[str],
+    options: Options = Options(),
+    *,
+    like: Sequence[Column] | None = None,
+    progress: bool = False,
 ) -> Iterator[Table]:
     """Read a CSV, TSV, Parquet or .npy file of any size, or raise `TableError`.
 
@@ -50,13 +63,16 @@ def read_table(
 
     with tempfile.TemporaryDirectory(prefix="jaxem-", ignore_cleanup_errors=True) as folder:
         try:
-            table = _read(open_source(Path(path), options), options, like, Path(folder))
+            with tqdm(
+                desc="jaxem: reading", unit=" rows", unit_scale=True, delay=1, leave=False, disable=not progress
+            ) as bar:
+                table = _read(open_source(Path(path), options), options, like, Path(folder), bar)
         except (TableError, *FAULTS) as error:
             raise TableError(f"{path}: {_explain(error, options)}") from error
         yield table
 
 
-def _read(source: Source, options: Options, like: Sequence[Column] | None, folder: Path) -> Table:
+def _read(source: Source, options: Options, like: Sequence[Column] | None, folder: Path, bar: tqdm) -> Table:
     names = name_columns(source.header, len(source.head))
     plan = choose(names, source.header, source.head, options) if like is None else match(names, source.header, like)
     chosen, categories = (set(locate(names, each, "")) for each in (options.columns, options.categories))
@@ -76,6 +92,7 @@ def _read(source: Source, options: Options, like: Sequence[Column] | None, folde
         for batch in source.batches({position: plan[position]["kind"] == "category" for position in coders}):
             spool.write(np.stack([each.code(cells) for each, cells in zip(coders.values(), batch, strict=True)]).data)
             sizes.append(len(batch[0].numbers))
+            bar.update(sizes[-1])
             last_row = [cells.words[cells.places[-1]] for cells in batch] if sizes[-1] else last_row
         if sum(sizes) == 0:
             raise TableError("The table has no rows of data.")
@@ -86,10 +103,10 @@ def _read(source: Source, options: Options, like: Sequence[Column] | None, folde
                 raise TableError(f"Column {each.name!r} is in --columns, but has {plan[position]['reason']}.")
         _require_features(plan)
 
-        def gather(role: str, dtype: Any) -> np.ndarray | None:
+        def gather(role: str, dtype: Any) -> np.memmap | None:
             wanted = {row: each for row, (n, each) in enumerate(coders.items()) if plan[n]["role"] == role}
-            batches = _replay(spool, sizes, len(coders))
-            return _save(folder / f"{role}s.npy", batches, wanted, sum(sizes), dtype) if wanted else None
+            batches, shape = _replay(spool, sizes, len(coders)), (sum(sizes), len(wanted))[: 1 + (role == "feature")]
+            return _save(folder / f"{role}s.npy", batches, wanted, shape, dtype) if wanted else None
 
         single = all(source.single[n] or plan[n]["kind"] == "category" for n in coders if plan[n]["role"] == "feature")
         x = gather("feature", np.float32 if single and any(source.single) else np.float64)
@@ -97,7 +114,6 @@ def _read(source: Source, options: Options, like: Sequence[Column] | None, folde
     assert x is not None
     notes = source.notes + [note for column in plan.values() for note in near_duplicates(column)]
     notes += [f"The last row says {word!r}, and was read as data." for word in filter(names_a_total, last_row)]
-    weights, labels = (each if each is None else each[:, 0] for each in (weights, labels))
     return Table(x, weights, labels, list(plan.values()), notes)
 
 
@@ -114,10 +130,12 @@ def _replay(spool: IO[bytes], sizes: list[int], n_columns: int) -> Iterator[np.n
         yield np.frombuffer(spool.read(8 * n_columns * size)).reshape(n_columns, size)
 
 
-def _save(path: Path, batches: Iterator[np.ndarray], coders: dict[int, Coder], n_rows: int, dtype: Any) -> np.ndarray:
+def _save(
+    path: Path, batches: Iterator[np.ndarray], coders: dict[int, Coder], shape: tuple[int, ...], dtype: Any
+) -> np.memmap:
     """Written as a stream: pages written through a map would count as this process's memory."""
     with path.open("wb") as file:
-        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (n_rows, len(coders))}
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
         for batch in batches:
             values = np.stack([coder.recode(batch[row]) for row, coder in coders.items()], axis=1)

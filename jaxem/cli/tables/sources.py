@@ -60,6 +60,12 @@ def open_source(path: Path, options: Options) -> Source:
     return Parquet(path, options) if suffix in (".parquet", ".pq") else Text(path, options)
 
 
+def chunks(path: Any, size: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Of a .npy file. A map that stayed open would keep every page that it has read in this process's memory."""
+    for start in range(0, len(np.load(path, mmap_mode="r")), size):
+        yield start, np.array(np.load(path, mmap_mode="r")[start : start + size])
+
+
 class Array(Source):
     def __init__(self, path: Path) -> None:
         try:
@@ -68,15 +74,12 @@ class Array(Source):
             raise TableError(f"It is not a whole .npy file of numbers: {error}") from None
         if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
             raise TableError(f"It must hold numbers as (rows, columns), not {array.dtype} in the shape {array.shape}.")
-        self._path, self._n_rows, self.notes = path, len(array), []
+        self._path, self.notes = path, []
         self.head = [[]] * (array.shape[1] if array.ndim == 2 else 1)
         self.single = [bool(np.can_cast(array.dtype, np.float32))] * len(self.head)
 
     def batches(self, as_text: dict[int, bool]) -> Iterator[list[Cells]]:
-        size = max(256, BATCH_CELLS // len(self.head))
-        for start in range(0, self._n_rows, size):
-            # A map that stayed open would keep every page that it has read in this process's memory.
-            rows = np.lib.format.open_memmap(self._path, "r")[start : start + size]
+        for _, rows in chunks(self._path, max(256, BATCH_CELLS // len(self.head))):
             columns = np.array(rows.reshape(len(rows), -1).T, float, order="C")
             yield [self._cells(columns[position], text) for position, text in as_text.items()]
 

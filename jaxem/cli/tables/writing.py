@@ -3,18 +3,15 @@
 import contextlib
 import os
 import re
-import secrets
-import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from jaxem.cli.tables.cells import FORMULA
 from jaxem.cli.tables.columns import Column
-from jaxem.cli.tables.options import TableError
+from jaxem.storage.files import replacing
 
 
 def write_csv(
@@ -39,7 +36,7 @@ def write_csv(
             return pa.array(values, from_pandas=True)
         return pa.array([_inert(str(value)) for value in values], pa.string())
 
-    with _replacing(path) as file:
+    with _opened(path) as file:
         csv.write_csv(pa.table([pa.array([], pa.string())] * len(names), names), file)
         for batch in batches:
             arrays = [cells(np.asarray(values), each) for values, each in zip(batch, levels, strict=True)]
@@ -51,27 +48,10 @@ def _inert(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str] | None) -> Iterator[IO[bytes]]:
+def _opened(path: str | os.PathLike[str] | None) -> Iterator[IO[bytes]]:
     if path is None:
         sys.stdout.flush()
         yield sys.stdout.buffer
-        return
-    target = Path(path).resolve()
-    draft = target.parent / f".jaxem-{secrets.token_hex(6)}.tmp"
-    try:
-        if Path(path).exists() and not Path(path).is_file():  # A pipe or a device must not be replaced.
-            with Path(path).open("wb") as file:
-                yield file
-            return
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+    else:
+        with replacing(path) as draft, draft.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise TableError(f"{path} cannot be written: {error.strerror or error}.") from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -1,5 +1,6 @@
-"""A first fit, told in plain words."""
+"""jaxem demo: a first fit, told in plain words."""
 
+import argparse
 import itertools
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxem.models.mixture import Mixture
 SEGMENTS = [(60, (25, 3), (7, 0.9)), (55, (45, 9), (10, 1.8)), (35, (95, 4), (18, 1.2))]
 
 
-def demo() -> str:
+def run(flags: argparse.Namespace) -> None:
     rng = np.random.default_rng(7)
     customers = np.concatenate([rng.normal(mean, deviation, (size, 2)) for size, mean, deviation in SEGMENTS])
     hidden = np.repeat(range(len(SEGMENTS)), [size for size, _, _ in SEGMENTS])
@@ -40,4 +41,4 @@ def demo() -> str:
         "are over 95% sure.",
         f"The least sure ({sureness.min():.0%}) spends ${spending:.0f} and comes {visits:.1f} times a month.",
     ]
-    return "\n".join(lines)
+    print("\n".join(lines))

@@ -1,0 +1,55 @@
+"""jaxem predict."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+from tqdm import tqdm
+
+import jaxem
+from jaxem.cli import task
+from jaxem.cli.fitted import Fitted
+from jaxem.cli.tables import Column, Table, write_csv
+
+
+def run(flags: argparse.Namespace) -> None:
+    fitted = Fitted.load(flags.model)
+    columns: list[str | Column] = [fitted.latent, "probability"]
+    columns += ["log_density"] * (not fitted.model.sequential)
+    columns += [f"probability_{name}" for name in fitted.classes] * flags.probabilities
+    with task.open_table(flags, like=fitted.features) as table:
+        batches = (
+            [
+                chosen,
+                probabilities[np.arange(len(chosen)), chosen],
+                *more,
+                *(probabilities.T if flags.probabilities else ()),
+            ]
+            for chosen, probabilities, *more in (_steps if fitted.model.sequential else _rows)(fitted, table)
+        )
+        write_csv(flags.output, columns, batches)
+
+
+def _rows(fitted: Fitted, table: Table) -> Iterator[tuple[np.ndarray, ...]]:
+    model, params, _ = fitted
+    with tqdm(
+        desc="jaxem: predicting",
+        total=len(table.x),
+        unit=" rows",
+        delay=5,
+        leave=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        for start, x in table.chunks(model.n_components):
+            with task.naming_places(table, start):
+                probabilities = np.asarray(jaxem.posterior(model, params, x))
+            yield probabilities.argmax(1), probabilities, np.asarray(jaxem.log_prob(model, params, x))
+            bar.update(len(x))
+
+
+def _steps(fitted: Fitted, table: Table) -> Iterator[tuple[np.ndarray, ...]]:
+    """The most probable path, which need not pass through each step's most probable state."""
+    with task.naming_places(table):
+        answers = [ask(fitted.model, fitted.params, [table.x])[0] for ask in (jaxem.predict, jaxem.posterior)]
+    yield tuple(map(np.asarray, answers))
