@@ -49,7 +49,14 @@ def test_ellipses_hold_nine_tenths_of_the_rows_of_their_colour(ax, columns):
         radii = np.linalg.norm(ellipse.get_patch_transform().inverted().transform(own), axis=1)
         assert np.mean(radii < 1) == pytest.approx(0.9, abs=0.03)
         assert np.abs(blends - color).max() < 1e-3
-    assert ax.get_ylabel() == "a" if columns else "principal component 2" in ax.get_ylabel()
+    assert ax.get_ylabel() == "a" if columns else "projection 2" in ax.get_ylabel()
+
+
+def test_the_projection_is_not_drawn_to_noise(ax):
+    means = np.array([[0.0, 0, 0], [0, 0, 9]])
+    x = RNG.normal(size=(2000, 3)) @ [[1, 1, 0], [0, 0.1, 0], [0, 0, 1]] + means.repeat(1000, 0)
+    plot.clusters(MODEL, PARAMS._replace(components=jaxem.GaussianParams(means, [np.eye(3)] * 2)), x, ax=ax)
+    assert abs(np.corrcoef(ax.collections[0].get_offsets()[:, 0], x[:, 2])[0, 1]) > 0.99
 
 
 def test_the_density_is_the_marginal(ax):

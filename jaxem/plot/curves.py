@@ -31,6 +31,8 @@ def convergence(result: Result, *, ax: Axes | None = None) -> Axes:
         [lines[label]] = ax.plot(
             *curve, color=color, marker="o", markevery=[-1], markersize=4, zorder=2 + (run == winner)
         )
+    # Runs that start at their optimum should look flat, and not fill the picture with rounding error.
+    ax.update_datalim([(0, objectives[winner] * (1 + margin)) for margin in (-1e-4, 1e-4)])
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.legend(lines.values(), lines, frameon=False)

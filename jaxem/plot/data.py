@@ -34,7 +34,7 @@ def clusters(
     """Rows in a blend of their components' colours, and for each component the ellipse that holds 90% of a Gaussian.
 
     Args:
-        columns: Two to draw, or more to project on the first two principal components of their standardized values.
+        columns: Two to draw, or more to standardize and project on the plane where the components differ most.
             The default is all that hold numbers.
         weights: Of the rows, which set the areas of their dots.
         names: Of the data's columns. The default is those of a data frame.
@@ -46,14 +46,15 @@ def clusters(
     columns = list(columns)
     if len(columns) < 2:
         raise ValueError("clusters needs two columns of numbers. For one there is density, and for none profiles.")
-    colors = palette(model.n_components)
-    blends = np.clip(np.asarray(posterior(model, params, x)) @ colors, 0, 1)
+    colors, probabilities = palette(model.n_components), np.asarray(posterior(model, params, x))
+    blends = np.clip(probabilities @ colors, 0, 1)
     directions, titles = np.zeros((x.shape[1], 2)), [names[column] for column in columns]
     if len(columns) == 2:
         directions[columns], origin, points = np.eye(2), np.zeros(2), x[:, columns]
     else:
         values = (np.asarray(impute(model, params, x)) if np.isnan(x).any() else x)[:, columns]
-        directions[columns], titles = _principal_directions(values, weights)
+        directions[columns] = _telling_directions(values, probabilities * weights[:, None])
+        titles = [f"projection {n} of {len(columns)} standardized columns" for n in (1, 2)]
         origin = np.average(values, 0, weights) @ directions[columns]
         points = values @ directions[columns] - origin
     ax = prepare(ax, *titles)
@@ -169,14 +170,17 @@ def _edges(values: np.ndarray) -> np.ndarray:
     return np.arange(values.min() - 0.5, values.max() + width, width)
 
 
-def _principal_directions(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """In the columns' own units, and their titles."""
-    centered = (x - np.average(x, 0, weights)) * np.sqrt(weights / weights.sum())[:, None]
-    deviations = np.where(np.ptp(x, 0) > 0, np.linalg.norm(centered, axis=0), 1)
-    _, lengths, directions = np.linalg.svd(centered / deviations, full_matrices=False)
-    shares = lengths**2 / np.sum(lengths**2)
-    titles = [f"principal component {n + 1} ({shares[n]:.0%} of the variance)" for n in range(2)]
-    return (directions[:2] / deviations).T, titles
+def _telling_directions(x: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The two along which the components' means differ most, as (columns, 2). `shares` is (rows, components).
+
+    The data's own principal components would go to a column of noise, so they only settle what the means leave open.
+    """
+    weights, sizes = shares.sum(1), np.maximum(shares.sum(0), np.finfo(float).tiny)
+    centered = x - np.average(x, 0, weights)
+    deviations = np.where(np.ptp(x, 0) > 0, np.sqrt(np.average(centered**2, 0, weights)), 1)
+    between, overall = shares.T @ centered / np.sqrt(sizes)[:, None], np.sqrt(weights)[:, None] * centered
+    directions = np.linalg.svd(np.vstack([between, 0.01 * overall]) / deviations, full_matrices=False)[2]
+    return (directions[:2] / deviations).T
 
 
 def _ellipse(center: np.ndarray, covariance: np.ndarray, color: np.ndarray) -> Ellipse:
