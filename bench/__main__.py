@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import curves, estimators, iteration, optima, recipe, report, variants
+from bench import command, curves, estimators, iteration, optima, recipe, report, variants
 
 SUITES = {
     "iteration": iteration.near,
@@ -17,6 +17,8 @@ SUITES = {
     "optima": optima.optima,
     "birch": optima.birch,
     "estimators": estimators.estimators,
+    "small_file": command.small_file,
+    "large_file": command.large_file,
 }
 
 

@@ -149,8 +149,11 @@ def _trimmed(model: Model, result: Result, n_components: int) -> Result:
 
 
 def model_name(model: Any) -> str:
-    family = getattr(model, "family", None)
-    if family is None:
-        return type(model).__name__
+    return type(model).__name__ + (f" of {_family_name(model.family)}" if hasattr(model, "family") else "")
+
+
+def _family_name(family: Any) -> str:
+    if hasattr(family, "families"):
+        return " and ".join(map(_family_name, family.families))
     detail = getattr(family, "covariance", getattr(family, "rank", None))
-    return f"{type(model).__name__} of {type(family).__name__}" + ("" if detail is None else f"({detail!r})")
+    return type(family).__name__ + ("" if detail is None else f"({detail!r})")
