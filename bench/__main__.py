@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import command, curves, estimators, iteration, optima, recipe, report, variants
+from bench import command, curves, estimators, families, iteration, optima, recipe, report, scale, variants
 
 SUITES = {
     "iteration": iteration.near,
@@ -16,6 +16,10 @@ SUITES = {
     "curves": curves.curves,
     "optima": optima.optima,
     "birch": optima.birch,
+    "discrete": families.discrete,
+    "families": families.families,
+    "hasselblad": families.squarem,
+    "streaming": scale.streaming,
     "estimators": estimators.estimators,
     "small_file": command.small_file,
     "large_file": command.large_file,

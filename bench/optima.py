@@ -1,6 +1,5 @@
 """How often the default fit finds the best optimum on Fränti's clustering sets."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,11 +14,7 @@ MODELS = ("full", "tied", "diag", "spherical", "KMeans")
 
 
 def load(name: str) -> tuple[np.ndarray, np.ndarray]:
-    if "JAXEM_REFERENCE_DATA" not in os.environ:
-        raise SystemExit("Set JAXEM_REFERENCE_DATA to a folder that holds clusters/NAME.csv.gz, as x,y,label.")
-    table = np.loadtxt(
-        Path(os.environ["JAXEM_REFERENCE_DATA"], "clusters", f"{name}.csv.gz"), delimiter=",", skiprows=1
-    )
+    table = np.loadtxt(report.reference_data(f"clusters/{name}.csv.gz"), delimiter=",", skiprows=1)
     return table[:, :2].astype(np.float32), np.unique(table[:, 2], return_inverse=True)[1]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.race import worker
 
-LIBRARIES = ("jax", "scikit-learn", "gmmx", "pomegranate", "torchgmm", "torch", "bkmeans")
+LIBRARIES = ("jax", "scikit-learn", "gmmx", "pomegranate", "torchgmm", "torch", "bkmeans", "stepmix")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -33,6 +33,12 @@ def setup() -> str:
     versions = ", ".join(f"{name} {installed[name]}" for name in LIBRARIES if name in installed)
     with worker() as call:
         return f"Measured on {call(_device)}, with Python {platform.python_version()}, {versions}."
+
+
+def reference_data(name: str) -> Path:
+    if "JAXEM_REFERENCE_DATA" not in os.environ:
+        raise RuntimeError(f"Set JAXEM_REFERENCE_DATA to a folder that holds {name}.")
+    return Path(os.environ["JAXEM_REFERENCE_DATA"], name)
 
 
 def publish(page: Path, name: str, text: str) -> None:

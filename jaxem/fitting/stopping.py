@@ -33,8 +33,9 @@ def new_watch() -> Watch:
 @jax.jit
 def default_tolerance(model: Model, algorithm: Algorithm, n_rows: Array) -> Array:
     """In nats a row: close to rounding on small data, where passes are cheap and totals get compared."""
-    if not model.has_bound:  # Even the objective is then a mean of draws.
-        return as_floats(1e-3)
+    if not model.has_bound:
+        # Without its entropy the objective has a slope, and moves this far as a parameter does by 0.1 standard errors.
+        return 0.1 / jnp.sqrt(n_rows)
     return jnp.clip(1e-11 * n_rows, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
 
 

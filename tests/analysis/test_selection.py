@@ -4,9 +4,9 @@ import pytest
 from sklearn.mixture import GaussianMixture
 
 import jaxem
-from tests.reference import blobs, mixture
+from tests.reference import mixture
 
-X = blobs(600, spread=4)[0]
+X = np.random.default_rng(0).normal(size=(600, 2)) + np.repeat([[0, 0], [5, 5], [10, 0]], 200, axis=0)
 MODELS = [mixture("diag", k) for k in range(1, 6)]
 
 

@@ -1,0 +1,64 @@
+"""Streaming a file of up to 12.8 GB, beside the same rows in memory. It reads memory use from Linux's /proc."""
+
+import re
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import report
+from bench.race import timed, worker
+from bench.synthetic import Gaussians, gaussians
+
+N_COLUMNS, N_COMPONENTS, UNIT = 32, 64, 10_000_000
+
+
+def streaming(folder: Path) -> str:
+    task, rows = gaussians("diag", UNIT, N_COLUMNS, N_COMPONENTS), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for copies, streamed in ((1, False), (1, True), (10, True)):
+            path = Path(scratch, "rows.npy")
+            file = np.lib.format.open_memmap(path, "w+", np.float32, (copies * UNIT, N_COLUMNS))
+            file.reshape(copies, UNIT, N_COLUMNS)[:] = task.x
+            file.flush()
+            del file
+            with worker() as call:
+                per_pass, default, peak = call(_measure, path, task.start, streamed, timeout=900)
+            rate = copies * UNIT / per_pass
+            rows.append([f"{10 * copies}M, {'streamed' if streamed else 'in memory'}", per_pass, rate, default, peak])
+    cells = [
+        [name, f"{per_pass:.2f}", f"{rate / 1e6:.1f}M", f"**{rate / rows[0][2]:.0%}**", f"{default:.0f}", f"{peak:.2f}"]
+        for name, per_pass, rate, default, peak in rows
+    ]
+    return report.table(["rows", "s a pass", "rows a second", "of in memory", "default fit, s", "peak GB"], cells)
+
+
+def _measure(path: Path, start: Gaussians, streamed: bool) -> tuple[float, float, float]:
+    import jax
+
+    import jaxem
+
+    peak = [0.0]
+
+    def watch() -> None:  # Anonymous memory leaves out the file's cached pages.
+        while found := re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text()):
+            peak[0] = max(peak[0], int(found[1]) * 1024 / 1e9)
+            time.sleep(0.05)
+
+    threading.Thread(target=watch, daemon=True).start()
+    model = jaxem.Mixture(jaxem.Gaussian("diag"), N_COMPONENTS)
+    data: Any = jaxem.Stream(path) if streamed else jax.device_put(np.load(path))
+    init = jaxem.MixtureParams(start.weights, jaxem.GaussianParams(*start[1:]))
+
+    def fit(**options: Any) -> None:
+        jax.block_until_ready(jaxem.fit(model, data, **options))
+
+    def seconds(n: int) -> float:
+        return timed(lambda: fit(algorithm=jaxem.batch_em(), init=init, tol=0, max_passes=n))[0]
+
+    extra = 2 if path.stat().st_size > 5e9 else 8
+    _, short, long = map(seconds, (1, 1, 1 + extra))
+    return (long - short) / extra, timed(fit)[0], peak[0]
