@@ -1,7 +1,7 @@
 """The inside recursion, and its gradient, which is the outside one (Baker, 1979; Eisner, 2016).
 
-In subscripts, s is a sentence, i the first word of a span and k a split point; a is a parent, and b and c its children.
-A chart has the axes (sentences, first words, widths from 1).
+In subscripts, s is a sentence, i the first word of a span and k a split point; a is a parent, b and c are its children,
+and x is the side that a word is on. A chart has the axes (sentences, first words, widths from 1).
 """
 
 from typing import NamedTuple
@@ -74,7 +74,8 @@ def right_children(chart: Array, width: Array) -> Array:
     """For the spans of `width`, the entry that completes each of the chart's as its left child."""
     n_words = chart.shape[1]
     starts, splits = np.arange(n_words)[:, None], np.arange(1, n_words + 1)[None]
-    return chart[:, np.minimum(starts + splits, n_words - 1), jnp.maximum(width - splits - 1, 0)]
+    places = np.minimum(starts + splits, n_words - 1) * n_words + jnp.maximum(width - splits - 1, 0)
+    return jnp.take(chart.reshape(len(chart), n_words**2, *chart.shape[3:]), places, 1, mode="clip")
 
 
 def over_splits(chart: Array, width: Array) -> Array:
@@ -85,10 +86,10 @@ def over_splits(chart: Array, width: Array) -> Array:
 
 def _parts(ring: Semiring, rules: Array, words: Array, leak: Array) -> Parts:
     n = len(rules)
-    word_first = ring.contract("sib,abc->siac", words, rules[:, n:])
+    word_first = ring.contract("sib,abc->siac", words, rules[:, n:, :n])
     word_last = ring.contract("sic,abc->siab", words, rules[:, :n, n:])
-    two_words = ring.contract("siac,sic->sia", word_first[..., n:], jnp.roll(words, -1, 1))
-    return Parts(rules[:, :n, :n], word_first[..., :n], word_last, two_words, leak)
+    before_word = ring.contract("sib,acb->siac", jnp.roll(words, -1, 1), rules[:, n:, n:])
+    return Parts(rules[:, :n, :n], word_first, word_last, ring.contract("siab,sib->sia", before_word, words), leak)
 
 
 def _spans(ring: Semiring, parts: Parts, values: Array, scales: Array, width: Array) -> tuple[Array, Array]:
@@ -99,11 +100,11 @@ def _spans(ring: Semiring, parts: Parts, values: Array, scales: Array, width: Ar
     left, right = ring.times(values, to_unit), right_children(values, width)
     # Summing over split points first leaves a single product with the rules.
     two_phrases = ring.contract("sibc,abc->sia", ring.contract("sikb,sikc->sibc", left, right), parts.two_phrases)
+    # The rules stay with their word, and the smaller arrays move.
     word_first = ring.contract("siac,sic->sia", parts.word_first, ring.times(right[:, :, 0], to_unit[:, :, 0]))
-    by_last_word = ring.contract("siab,sib->sia", parts.word_last, jnp.roll(left[:, :, width - 2], width - 1, 1))
+    by_last = ring.contract("siab,sib->sia", parts.word_last, _moved(_of_width(left, width - 1), 1 - width))
     two_words = jnp.where(width == 2, parts.two_words, ring.zero)
-    ways = two_phrases, word_first, jnp.roll(by_last_word, 1 - width, 1), two_words, parts.leak[:, None, None]
-    return ring.add(*ways), unit
+    return ring.add(two_phrases, word_first, _moved(by_last, width - 1), two_words, parts.leak[:, None, None]), unit
 
 
 def _inside(ring: Semiring, parts: Parts) -> tuple[Array, Array]:
@@ -138,11 +139,20 @@ def _outside(ring: Semiring, parts: Parts, values: Array, scales: Array, outside
     def narrow(gradients: tuple[Array, Parts], width: Array) -> tuple[tuple[Array, Parts], None]:
         def widen(values: Array, parts: Parts) -> Array:
             spans, unit = _spans(ring, parts, values, scales, width)
-            return ring.times(spans, ring.from_log(unit - scales[:, :, width - 1, None]))
+            return ring.times(spans, ring.from_log(unit - _of_width(scales, width)[..., None]))
 
-        return trees.add(gradients, jax.vjp(widen, values, parts)[1](gradients[0][:, :, width - 1])), None
+        return trees.add(gradients, jax.vjp(widen, values, parts)[1](_of_width(gradients[0], width))), None
 
     return lax.scan(narrow, (outside, trees.zeros_like(parts)), jnp.arange(values.shape[1], 1, -1))[0]
+
+
+def _of_width(chart: Array, width: Array) -> Array:
+    return lax.dynamic_index_in_dim(chart, width - 1, 2, keepdims=False, allow_negative_indices=False)
+
+
+def _moved(values: Array, by: Array) -> Array:
+    """At each word, the values of the one `by` places later, or of the nearest there is."""
+    return jnp.take(values, jnp.arange(values.shape[1]) + by, 1, mode="clip")
 
 
 def _finite(logs: Array) -> Array:

@@ -16,6 +16,8 @@ from jaxem.core.numbers import float_type
 from jaxem.core.rules import Rule
 from jaxem.kernels.products import contract_rows
 
+IMPOSSIBLE = -(2.0**100)
+
 
 class Semiring(abc.ABC):
     """The first axis of every result runs over sentences."""
@@ -130,9 +132,9 @@ def _aligned(values: Array, axes: str, order: str) -> Array:
 
 
 def _weigh(rule: Rule, scores: Array, numbers: Array, key: Array | None) -> tuple[Array, Array]:
-    possible = scores.max(0) > -jnp.inf
-    q, bound = rule.weigh(jnp.where(possible[None], scores, 0), numbers, key)
-    return q, jnp.where(possible, bound, -jnp.inf)
+    """Rules take no choice whose options are all −inf, so `IMPOSSIBLE` stands in for it while they weigh."""
+    q, bound = rule.weigh(jnp.maximum(scores, IMPOSSIBLE), numbers, key)
+    return q, jnp.where(bound < IMPOSSIBLE / 2, -jnp.inf, bound)
 
 
 @jax.custom_jvp
