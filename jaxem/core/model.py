@@ -48,6 +48,9 @@ class Model(Restrictions, abc.ABC):
     sequential: bool = False
     """Whether each row is a sequence of steps."""
 
+    compile_cost: float = 1
+    """How dear a pass is to compile, beside a mixture's. The dearer, the fewer lengths sequences are padded to."""
+
     draws_lengths: bool = False
     """Whether the model ends its own sequences. If so, `sample` takes a count, and makes lists on the host."""
 

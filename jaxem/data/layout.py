@@ -37,13 +37,15 @@ def lay_out(model: Model, given: Input, split_gaps: bool = True, steady: bool = 
     return (whole if given.weights is None else _with_filler(whole, given.weights),)
 
 
-def ceilings(sizes: np.ndarray, cost: Callable[[np.ndarray], np.ndarray], overhead: float) -> np.ndarray:
+def ceilings(
+    sizes: np.ndarray, cost: Callable[[np.ndarray], np.ndarray], overhead: float, factor: float = 1
+) -> np.ndarray:
     """The sizes to round `sizes` up to, so that their total cost, with an `overhead` for each one used, is least."""
     distinct, counts = np.unique(sizes, return_counts=True)
     last = np.flatnonzero(np.diff(np.floor(16 * np.log1p(distinct)), append=np.inf))  # Those within 6% count as one.
     candidates, below = distinct[last], np.r_[0, np.cumsum(counts)[last]]
     costs = np.asarray(cost(candidates), float)
-    overhead = max(overhead, 0.08 * np.diff(below) @ costs)
+    overhead = factor * max(overhead, 0.08 * np.diff(below) @ costs)
     plans: list[tuple[float, list[int]]] = [(0.0, [])]
     for end, size in enumerate(candidates, 1):
         totals = [plan[0] + (below[end] - below[start]) * costs[end - 1] for start, plan in enumerate(plans)]
@@ -116,7 +118,7 @@ def _by_length(model: Model, given: Input, flat: Table, steady: bool) -> tuple[T
     if given.sparse:
         spans = ceilings(np.maximum(lengths, 1), lambda entries: entries, TABLE_COST / 8 / model.n_components)
     else:
-        spans = ceilings(lengths, model.length_cost, TABLE_COST / model.row_cost(given.n_columns))
+        spans = ceilings(lengths, model.length_cost, TABLE_COST / model.row_cost(given.n_columns), model.compile_cost)
     spans = np.unique([_rung(span) for span in spans]) if steady else spans
     places = np.searchsorted(spans, lengths)
     tables = [table(np.flatnonzero(places == place), int(spans[place])) for place in np.unique(places)]
