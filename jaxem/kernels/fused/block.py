@@ -56,8 +56,10 @@ class Block:
         return scores + chip.down_columns(self.tile.constants, scores)
 
     def sums(self, responsibilities: Array) -> Iterator[Array]:
-        """For each chunk, (features, components). `scores` ends on the first chunks, so those are still at hand."""
-        chip.stage(self.space.responsibilities, responsibilities)
+        """The terms of the counts, (rows, components), and then each chunk's sums, (features, components)."""
+        # Equal weights all round the same way. Counts that did not round with them would bias a variance.
+        yield chip.stage(self.space.responsibilities, responsibilities)
+        # `scores` ends on the first chunks, so those are still at hand.
         for number in range(self.features.n_chunks(self.n_columns)):
             halves = chip.view(self.space.chunks[number]) if number < len(self.space.chunks) else self._build(number)
             pairs = chip.cross([half.transpose((1, 0)) for half in halves], chip.view(self.space.responsibilities))

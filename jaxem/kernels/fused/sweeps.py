@@ -62,12 +62,11 @@ class Sweeps:
             mine = [bound, counts, *(placed.at[number] for number in range(n_chunks))]
 
             def visit(step: Array, rows: Any, carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
-                weights, (bound, counts, *sums) = carry
+                weights, (bound, *sums) = carry
                 upcoming = share.weights(weight_ref, step + 1)  # Asked for early, to hide the load's latency.
                 block = Block(self.features, self.n_columns, tile, space, rows, None if weight_ref is None else weights)
                 responsibilities, bounds = weigh(block.scores(), weights, self.hard)
-                bound, counts = chip.add(bound, weights * bounds), chip.add(counts, responsibilities)
-                return upcoming, [bound, counts, *map(chip.add, sums, block.sums(responsibilities))]
+                return upcoming, [chip.add(bound, weights * bounds), *map(chip.add, sums, block.sums(responsibilities))]
 
             def add_run(number: Array, _: None) -> None:
                 start = share.weights(weight_ref, number * run), [chip.full(out.shape, 0) for out in mine]
