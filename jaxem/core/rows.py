@@ -46,6 +46,9 @@ class Rows(Protocol):
 
     def any_gaps(self) -> Array: ...
 
+    def stored(self) -> tuple[Array, Array | None] | None:
+        """All the rows in their own type, and their weights. `None` if they have labels, steps or entries."""
+
     def sum(self, function: Callable[[Block], T], width: int) -> T:
         """Add up what `function` returns for each block."""
 

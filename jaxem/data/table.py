@@ -79,6 +79,9 @@ class Table:
     def any_gaps(self) -> Array:
         return jnp.isnan(self.x).any()
 
+    def stored(self) -> tuple[Array, Array | None] | None:
+        return (self.x, self.weights) if self.labels is None and self.span is None else None
+
     def aside(self, labels: Array | None = None) -> "Table":
         """These rows, for work outside the loop."""
         return dataclasses.replace(self, labels=labels, seldom=True)

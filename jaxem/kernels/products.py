@@ -1,9 +1,14 @@
 """Matrix products at a stated precision. Left to its default, a GPU would round float32 operands to 10 bits."""
 
+from typing import TypeVar
+
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxem.kernels import device
+
+T = TypeVar("T")
 
 
 def contract(subscripts: str, *operands: Array) -> Array:
@@ -16,3 +21,16 @@ def contract_rows(subscripts: str, a: Array, b: Array) -> Array:
     if a.dtype == jnp.float32 and device.has_bfloat16_cores():
         return jnp.einsum(subscripts, a, b, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X6)
     return contract(subscripts, a, b)
+
+
+def sum_by_group(terms: T, groups: Array, n_groups: int) -> T:
+    """For each array in `terms`, the sum of its rows in each group."""
+    if device.on_cpu() or n_groups > 256:
+        return jax.tree.map(lambda each: jax.ops.segment_sum(each, groups, n_groups, mode="clip"), terms)
+    # A GPU scatters by atomic additions, which queue up on few targets and land in a different order every time.
+    members = jax.nn.one_hot(groups, n_groups, dtype=float, axis=0)
+
+    def add_up(each: Array) -> Array:
+        return (members * each[None]).sum(1) if each.ndim == 1 else contract_rows("kn,nd->kd", members, each)
+
+    return jax.tree.map(add_up, terms)

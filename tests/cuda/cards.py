@@ -18,6 +18,7 @@ from jax.experimental import topologies
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxem.kernels import device
+from jaxem.kernels.fused import choice
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _SERIAL_NUMBERS = itertools.count()
@@ -57,6 +58,19 @@ class Program(NamedTuple):
         return len(re.findall(rf"\s{operation}(?:-start)?\(", self.text))
 
     @property
+    def coarse_products(self):
+        """The matrix products that may round float32 operands to TF32."""
+        types = dict(re.findall(r"(%[\w.\-]+) = (\w+)\[", self.text))
+        products = re.findall(r".* (?:dot|custom-call)\((%[\w.\-]+)(.*)", self.text)
+        return [
+            rest
+            for operand, rest in products
+            if types.get(operand) == "f32"
+            and re.search("contracting_dim", rest)
+            and not re.search("highest|bf16_bf16_f32_x6", rest, re.I)
+        ]
+
+    @property
     def launches(self):
         """The calls of Mosaic GPU kernels."""
         return self.text.count('custom_call_target="mosaic_gpu')
@@ -67,6 +81,7 @@ def _has_plugin():
 
 
 needs_pallas = pytest.mark.skipif(jax.__version_info__ < (0, 11, 2), reason="needs jax 0.11.2 or later")
+needs_hopper = pytest.mark.skipif(not choice.runs_here(), reason="needs a Hopper card, and jax 0.11.2 or later")
 needs_compiler = pytest.mark.skipif(
     jax.__version_info__ < (0, 11, 2) or not _has_plugin(), reason="needs jax 0.11.2 or later, with its CUDA plugin"
 )
@@ -86,7 +101,7 @@ def shaped(*shape, dtype=np.float32, sharding=None):
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
 
-def compile_for(card, function, *arguments, count=1):
+def compile_for(card, function, *arguments, count=1, fused=True):
     """Compile `function` as jaxem would trace it on `count` of `card`.
 
     The leaves of `arguments` are arrays or shapes. They are replicated, unless sharded over `mesh_of(card, count)`.
@@ -98,7 +113,7 @@ def compile_for(card, function, *arguments, count=1):
             return leaf
         return shaped(*np.shape(leaf), dtype=jax.numpy.result_type(leaf), sharding=everywhere)
 
-    with as_if_on(card), _numbered_kernels(), _ptxas_report() as report:
+    with as_if_on(card, fused), _numbered_kernels(), _ptxas_report() as report:
         traced = jax.jit(function).trace(*jax.tree.map(place, arguments))
         compiled = traced.lower(lowering_platforms=("cuda",)).compile()
     found = re.findall(r"properties for (\w+?)_\d+_mosaic.*?(\d+) bytes spill st.*?Used (\d+) reg", report[0], re.S)
@@ -107,7 +122,7 @@ def compile_for(card, function, *arguments, count=1):
 
 
 @contextlib.contextmanager
-def as_if_on(card):
+def as_if_on(card, fused=True):
     """Make jaxem's choices those for `card`. What was traced for another device is forgotten, before and after."""
     stand_in = SimpleNamespace(
         platform="gpu",
@@ -118,7 +133,10 @@ def as_if_on(card):
     )
     jax.clear_caches()
     try:
-        with mock.patch.object(device, "device", lambda: stand_in):
+        with (
+            mock.patch.object(device, "device", lambda: stand_in),
+            mock.patch.object(choice, "requested", lambda: fused),
+        ):
             yield
     finally:
         jax.clear_caches()

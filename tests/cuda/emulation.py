@@ -1,10 +1,39 @@
-"""The fused kernel's arithmetic without a card: exactly but slowly, or quickly and to the same accuracy."""
+"""The fused kernel's arithmetic without a card: exactly but slowly, or quickly and to the same accuracy.
+
+As a plugin, `pytest -p tests.cuda.emulation` runs any tests with that rounding in every pass that could have it.
+"""
+
+import contextlib
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
+import pytest
 
-from jaxem.kernels.fused import Products
+from jaxem.families.gaussian import forms
+from jaxem.kernels.fused import Products, choice
 from jaxem.kernels.fused.packing import halves
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _everywhere():
+    with in_place_of_the_kernel(rounded_sums):
+        yield
+
+
+@contextlib.contextmanager
+def in_place_of_the_kernel(sums):
+    """Send passes of any size to `sums`, on any device."""
+    jax.clear_caches()
+    try:
+        with (
+            mock.patch.multiple(choice, available=lambda: True, fused_sums=sums, FEWEST_ROWS=0),
+            mock.patch.object(jax.lax, "platform_dependent", lambda cuda, default: cuda()),
+            mock.patch.object(forms, "SMALL", 0),
+        ):
+            yield
+    finally:
+        jax.clear_caches()
 
 
 def interpreter():
@@ -29,7 +58,7 @@ def rounded_sums(x, weights, center, coefficients, features, *, hard=False, **_)
     shares = responsibilities * weights[:, None]
     sums = _product(shares.T, values)
     bound = jnp.sum(weights * bounds) + jnp.sum((slopes - jnp.add(*halves(slopes))) * sums)
-    return jnp.concatenate([shares.sum(0)[:, None], sums], axis=1), bound
+    return jnp.concatenate([jnp.add(*halves(shares)).sum(0)[:, None], sums], axis=1), bound
 
 
 def _product(a, b):

@@ -1,13 +1,12 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import pytest
 
 from jaxem.kernels import fused
 from jaxem.kernels.fused import Levels, Linear, Products, SquaredNorm, Squares, fused_sums
 from jaxem.kernels.fused.tiles import MULTIPROCESSORS
-from tests.cuda.cards import A100, H100, MIB, compile_for, mesh_of, needs_compiler, shaped
+from tests.cuda.cards import H100, MIB, compile_for, mesh_of, needs_compiler, shaped
 
 pytestmark = needs_compiler
 
@@ -81,13 +80,3 @@ def test_restarts_on_eight_cards_share_their_launches_and_one_all_reduce(n_compo
     program = compile_for(H100, function, *rows, *parameters, count=8)
     assert (program.launches, program.count("all-reduce"), program.count("all-gather")) == (launches, 1, 0)
     assert program.temporary_bytes < 128 * MIB
-
-
-@pytest.mark.parametrize(("card", "launches"), [(H100, 1), (A100, 0)], ids=["H100", "A100"])
-def test_a_caller_that_asks_first_compiles_for_any_card(card, launches):
-    def function(x, weights, center, coefficients):
-        if fused.supports(8, 4, Linear()):
-            return fused_sums(x, weights, center, coefficients, Linear())
-        return jnp.dot(Linear()(x), coefficients.T, precision="highest")
-
-    assert compile_for(card, function, *shapes(Linear(), 1000, 8, 4)).launches == launches

@@ -10,13 +10,13 @@ import pytest
 
 from jaxem.kernels import fused
 from jaxem.kernels.fused import ROUNDING, Levels, Linear, Products, SquaredNorm, Squares, Tiles, fused_sums
-from tests.cuda.cards import A100, H100, as_if_on, needs_pallas
+from tests.cuda.cards import needs_hopper, needs_pallas
 from tests.cuda.emulation import interpreter, rounded_sums
 
 # The first sweep scores rows of weight 0 as they are, and the interpreter does so in NumPy.
 pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in matmul:RuntimeWarning")
 
-FEATURES = [Linear(), SquaredNorm(), Squares(), Products(), Levels((2, 5, 1, 3, 2))]
+FEATURES = [Linear(), SquaredNorm(), Squares(), Products(), Levels((2, 5, 1, 3, 2)), Levels((2, 5, 1, 3, 2), 1)]
 
 
 def expand(features, y):
@@ -31,8 +31,8 @@ def expand(features, y):
         case Products():
             y = np.c_[ones, y]
             return np.concatenate([y[:, i, None] * y[:, i:] for i in range(y.shape[1])], axis=1)
-        case Levels(sizes):
-            return np.concatenate([ones, *(y[:, i, None] == np.arange(size) for i, size in enumerate(sizes))], axis=1)
+        case Levels(sizes, first):
+            return np.hstack([ones, *(y[:, i, None] == np.arange(first, size) for i, size in enumerate(sizes))])
 
 
 class Problem(NamedTuple):
@@ -117,13 +117,14 @@ CASES = {
     "full": (Products(), 200, 16, 32, True, {}),
     "full and wide": (Products(), 70, 32, 9, True, {}),
     "two sweeps": (Products(), 400, 3, 37, True, {"components": 16, "programs": 6, "segment": 2400, "stages": 1}),
-    "levels": (Levels((2, 256, 3, *[2] * 15)), 100, 18, 5, True, {}),
+    "levels": (Levels((2, 256, 3, *[2] * 15), 1), 100, 18, 5, True, {}),
 }
-HARD_CASES = ["a ragged block, and more blocks than stages", "several segments", "two sweeps"]
+QUICK = [("a ragged block, and more blocks than stages", False), ("two sweeps", True)]
+SLOW = [(each, False) for each in CASES if (each, False) not in QUICK] + [("several segments", True)]
 
 
 @needs_pallas
-@pytest.mark.parametrize(("case", "hard"), [*((each, False) for each in CASES), *((each, True) for each in HARD_CASES)])
+@pytest.mark.parametrize(("case", "hard"), [*QUICK, *(pytest.param(*each, marks=pytest.mark.slow) for each in SLOW)])
 def test_the_kernel_follows_float64(interpreted, case, hard):
     *arguments, sizes = CASES[case]
     problem = draw(*arguments)
@@ -131,12 +132,14 @@ def test_the_kernel_follows_float64(interpreted, case, hard):
 
 
 @needs_pallas
+@pytest.mark.slow
 def test_thousands_of_components(interpreted):
     problem = draw(Squares(), 60, 4, 4096)
     problem.assert_matches(interpreted(*problem))
 
 
 @needs_pallas
+@pytest.mark.slow
 @pytest.mark.parametrize("hard", [False, True])
 def test_ties_dead_components_and_nan(interpreted, hard):
     run = functools.partial(interpreted, hard=hard, components=16)
@@ -157,6 +160,7 @@ def test_ties_dead_components_and_nan(interpreted, hard):
 
 
 @needs_pallas
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jax.numpy.bfloat16, np.int8])
 def test_rows_of_other_types(interpreted, dtype):
     problem = draw(Squares(), 64, 8, 4, weighted=False)
@@ -165,6 +169,7 @@ def test_rows_of_other_types(interpreted, dtype):
 
 
 @needs_pallas
+@pytest.mark.slow
 @pytest.mark.parametrize("n_components", [5, 20])
 def test_restarts_under_vmap_and_shard_map(interpreted, n_components):
     first, other = (draw(Squares(), 70, 8, n_components, seed=seed) for seed in (0, 1))
@@ -185,6 +190,7 @@ def test_restarts_under_vmap_and_shard_map(interpreted, n_components):
 
 
 @needs_pallas
+@pytest.mark.slow
 def test_the_bound_is_free_of_the_coefficients_rounding(interpreted):
     slope = np.float32(1 + 2**-9 + 2**-19)  # Two halves cannot hold the last bit.
     _, bound = interpreted(np.ones((64, 8), np.float32), None, None, np.float32([[-8, *[slope] * 8]]), Linear())
@@ -192,6 +198,7 @@ def test_the_bound_is_free_of_the_coefficients_rounding(interpreted):
 
 
 @needs_pallas
+@pytest.mark.slow
 @pytest.mark.parametrize("features", [Squares(), Products()], ids=repr)
 def test_the_stated_rounding_is_the_kernels_and_the_emulations(interpreted, features):
     problem = draw(features, 64, 8, 64, weighted=False)
@@ -202,6 +209,14 @@ def test_the_stated_rounding_is_the_kernels_and_the_emulations(interpreted, feat
     error = np.abs(sums / terms - 1).max()
     assert ROUNDING / 2 < error < 3 * ROUNDING
     assert np.abs(rounded_sums(*problem)[0] / sums - 1).mean() < ROUNDING / 20
+
+
+@needs_pallas
+@pytest.mark.slow
+def test_the_counts_round_as_the_sums_do(interpreted):
+    weights = np.full(64, 1 + 2**-9 + 2**-19, np.float32)  # Two halves cannot hold the last bit.
+    sums, _ = interpreted(np.ones((64, 8), np.float32), weights, None, np.zeros((1, 9), np.float32), Linear())
+    assert sums[0, 0] == sums[0, 1]
 
 
 @pytest.mark.parametrize("hard", [False, True])
@@ -229,18 +244,12 @@ def test_what_the_kernel_cannot_take_is_refused():
         Tiles(48, 1)
 
 
-def test_support_depends_on_the_card_the_version_and_the_shape():
+def test_which_shapes_fit():
     for features, widest in [(Linear(), 256), (SquaredNorm(), 256), (Squares(), 256), (Products(), 32)]:
         assert all(fused.fits(n, k, features) for n in range(1, widest + 1) for k in (1, 33, 4096))
-    with as_if_on(A100):
-        assert not fused.supports(32, 32, Squares())
-    with as_if_on(H100):
-        assert fused.supports(32, 32, Squares()) == (jax.__version_info__ >= (0, 11, 2))
-        assert not fused.supports(768, 4096, Squares())
-        assert not fused.supports(64, 8, Products())
-        assert not fused.supports(1, 8, Levels((257,)))
-        with jax.enable_x64(True):
-            assert not fused.supports(32, 32, Squares())
+    assert not fused.fits(768, 4096, Squares())
+    assert not fused.fits(64, 8, Products())
+    assert not fused.fits(1, 8, Levels((257,)))
 
 
 def test_pallas_is_not_imported_until_it_is_needed():
@@ -249,6 +258,7 @@ def test_pallas_is_not_imported_until_it_is_needed():
 
 
 @pytest.mark.gpu
+@needs_hopper
 @pytest.mark.parametrize("hard", [False, True])
 @pytest.mark.parametrize(
     "arguments",
@@ -266,8 +276,6 @@ def test_pallas_is_not_imported_until_it_is_needed():
     ids=lambda arguments: "-".join(map(str, [type(arguments[0]).__name__, *arguments[1:4]])),
 )
 def test_the_card_follows_float64(arguments, hard):
-    if not fused.supports(*arguments[2:4], arguments[0]):
-        pytest.skip("needs a Hopper card")
     problem = draw(*arguments).without_near_ties()
     result = fused_sums(*problem, hard=hard)
     problem.assert_matches(result, hard)
@@ -276,9 +284,8 @@ def test_the_card_follows_float64(arguments, hard):
 
 
 @pytest.mark.gpu
+@needs_hopper
 def test_the_card_runs_restarts_in_several_runs():
-    if not fused.supports(32, 32, Squares()):
-        pytest.skip("needs a Hopper card")
     problem = draw(Squares(), 200_001, 32, 32)
     run = functools.partial(fused_sums, *problem[:3], features=Squares(), tiles=Tiles(32, 1, run=5))
     each = np.stack([problem.coefficients, -problem.coefficients])

@@ -149,9 +149,10 @@ class Products(Picked):
 
 @dataclass(frozen=True)
 class Levels(Picked):
-    """1, then for each column an indicator of each of its `sizes` levels. Values must be whole, or NaN for none."""
+    """1, then for each column an indicator of each level from `first` and below its size. Values are whole, or NaN."""
 
     sizes: tuple[int, ...]
+    first: int = 0
 
     n_halves = 1
 
@@ -161,7 +162,8 @@ class Levels(Picked):
     def operands(self, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
         if n_columns != len(self.sizes):
             raise ValueError(f"The levels are for {len(self.sizes)} columns, but there are {n_columns}.")
-        column, level = np.nonzero(np.arange(max(self.sizes)) < np.array(self.sizes)[:, None])
+        levels = np.arange(max(self.sizes))
+        column, level = np.nonzero((levels >= self.first) & (levels < np.array(self.sizes)[:, None]))
         return column[None], -level[None]
 
     def combine(self, operands: list[Array]) -> Array:

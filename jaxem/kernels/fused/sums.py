@@ -34,9 +34,9 @@ def fused_sums(
     tiles: Tiles | None = None,
     interpret: Any = None,
 ) -> tuple[Array, Array]:
-    """The E step of a mixture whose log joints are `features(x − center) @ coefficients.T`. Ask `supports` first.
+    """The E step of a mixture whose log joints are `features(x − center) @ coefficients.T`.
 
-    It works under `vmap` and `shard_map`, and has no derivative.
+    It works under `vmap` and `shard_map`, on Hopper cards alone, and has no derivative. Models call `fused_or`.
 
     Args:
         x: (rows, columns), of any real type. Float32 with a multiple of 8 columns is the fastest.
@@ -56,7 +56,7 @@ def fused_sums(
     _check(x, weights, coefficients, features)
     tiles = tiles or default_tiles(n_columns, n_components, features)
     if tiles is None or not fits(n_columns, n_components, features, tiles):
-        raise ValueError(f"{features} of {n_columns} columns does not fit on the chip. Ask `supports` first.")
+        raise ValueError(f"{features} of {n_columns} columns does not fit on the chip.")
     if n_rows == 0:
         return jnp.zeros_like(coefficients), jnp.zeros((), jnp.float32)
 
@@ -92,11 +92,10 @@ def _by_segments(sweeps: "Sweeps", x: Array, packed: Packed, weights: Array | No
         rows = jnp.pad(rows, [(0, -size % ROWS), (0, -n_columns % 8)])
         return sweeps.sums(rows, packed, fresh[None]) if n_tiles == 1 else _two_sweeps(sweeps, rows, packed, fresh)
 
-    def add_segment(number: Array, total: tuple[Array, ...]) -> tuple[Array, ...]:
-        return trees.add(total, segment(number))
-
-    shapes = jax.eval_shape(segment, jnp.asarray(0))
-    return lax.fori_loop(0, n_segments, add_segment, jax.tree.map(jnp.zeros_like, shapes))
+    if n_segments == 1:
+        return segment(jnp.asarray(0))
+    zero = trees.zeros_like(jax.eval_shape(segment, jnp.asarray(0)))
+    return lax.fori_loop(0, n_segments, lambda n, sums: trees.add_compensated(sums, segment(n)), (zero, zero))[0]
 
 
 def _two_sweeps(sweeps: "Sweeps", x: Array, packed: Packed, weights: Array) -> tuple[Array, ...]:

@@ -2,11 +2,6 @@
 
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
-
-from jaxem.core.numbers import float_type
-from jaxem.kernels import device
 from jaxem.kernels.fused.features import CHUNK, Features, Levels, Picked
 
 ROWS = 64
@@ -54,21 +49,8 @@ def default_tiles(n_columns: int, n_components: int, features: Features) -> Tile
     return None
 
 
-def supports(n_columns: int, n_components: int, features: Features, tiles: Tiles | None = None) -> bool:
-    """Whether the kernel can run this problem, with this jax, on the device in use. Any number of rows will do.
-
-    Ask before tracing it: compiled for another card, the kernel aborts the process.
-    """
-    ready = jax.__version_info__ >= (0, 11, 2) and on_hopper() and float_type() == jnp.float32
-    return ready and fits(n_columns, n_components, features, tiles)
-
-
-def on_hopper() -> bool:
-    return device.device().platform == "gpu" and str(device.device().compute_capability) == "9.0"
-
-
 def fits(n_columns: int, n_components: int, features: Features, tiles: Tiles | None = None) -> bool:
-    """Whether a Hopper card has room for this problem."""
+    """Whether a Hopper card has room for this problem. Any number of rows will do."""
     # One asynchronous copy moves at most 256 columns.
     if n_columns > 256 or (isinstance(features, Levels) and max(features.sizes) > 256):
         return False
