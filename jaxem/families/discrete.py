@@ -16,6 +16,7 @@ from jaxem.core.trees import pytree, static
 from jaxem.families.family import Form, linear_form, lookup_form
 from jaxem.families.priors import BetaPrior, DirichletPrior, spread_over
 from jaxem.families.tabular import EMBEDDED, Tabular, Tallies, finite_log, signs
+from jaxem.kernels.fused import Levels, Linear
 from jaxem.kernels.products import contract_rows
 from jaxem.kernels.reductions import fill
 
@@ -200,8 +201,9 @@ def _indicators(logs: Array, log_weights: Array, exists: np.ndarray, gaps: bool)
         return Tallies(count, levels, jnp.zeros_like(count))
 
     if not gaps and exists.shape[1] == 2 and exists.all():
-        return linear_form(lambda x: x, coefficients, constant, finish)
-    return linear_form(features, jnp.concatenate([constant[:, None], coefficients], axis=1), None, finish)
+        return linear_form(lambda x: x, coefficients, constant, finish, Linear())
+    levels = Levels(tuple(exists.sum(1).tolist()), 0 if gaps else 1)
+    return linear_form(features, jnp.concatenate([constant[:, None], coefficients], axis=1), None, finish, levels)
 
 
 def _lookup(logs: Array, log_weights: Array) -> Form:

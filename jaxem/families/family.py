@@ -14,6 +14,7 @@ from jaxem.core.checks import check_type
 from jaxem.core.fixed import hold, require_whole
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.support import Support
+from jaxem.kernels.fused import Expansion, Features, Linear
 from jaxem.kernels.products import contract_rows
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ class Form(NamedTuple):
     """From the sums over all blocks, the statistics."""
     width: int
     """The floats that `read` holds per row."""
+    expand: Callable[[], Expansion] | None = None
+    """The same pass for the fused kernel, if the log joints are linear in features of a row."""
 
 
 def linear_form(
@@ -35,11 +38,14 @@ def linear_form(
     coefficients: Array,
     constant: Array | None,
     finish: Callable[[Array, Array], Any],
+    on_chip: Features | None = None,
+    center: Array | None = None,
 ) -> Form:
     """The pass of an exponential family: one product for the log joints, and one for the sums of the features.
 
     `features` gives (rows, features), and `coefficients` is (components, features). `finish` takes the components'
     counts and those sums. Without a `constant`, the first feature must be 1, and then serves for it and for the counts.
+    `on_chip` gives the same features of x − `center`, with the 1, in terms that the fused kernel can build itself.
     """
     # A CPU repacks the second operand of a product, so that should be the smaller one.
     wide = coefficients.shape[1] > 1.5 * coefficients.shape[0] and constant is None
@@ -60,7 +66,14 @@ def linear_form(
         count, totals = sums[0], sums[1].T if wide else sums[1]
         return finish(totals[:, 0] if count is None else count, totals)
 
-    return Form(read, total, sum(coefficients.shape))
+    def expand() -> Expansion:
+        if constant is None:
+            return Expansion(on_chip or features, center, coefficients, lambda sums: finish(sums[:, 0], sums))
+        both = jnp.concatenate([constant[:, None], coefficients], axis=1)
+        every = on_chip or (lambda x: Linear()(features(x)))
+        return Expansion(every, center, both, lambda sums: finish(sums[:, 0], sums[:, 1:]))
+
+    return Form(read, total, sum(coefficients.shape), expand)
 
 
 def lookup_form(

@@ -1,6 +1,7 @@
 """k-means, as hard EM on equal, fixed spherical Gaussians."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -12,12 +13,13 @@ from jaxem.core.checks import check_choice, check_columns, check_count, check_sh
 from jaxem.core.expectation import Expectation
 from jaxem.core.fixed import hold, require_whole
 from jaxem.core.model import Model
-from jaxem.core.numbers import divide, epsilon, float_type
+from jaxem.core.numbers import as_floats, divide, epsilon, float_type
 from jaxem.core.ranking import Ranking, rank
 from jaxem.core.rows import Block, Rows
 from jaxem.core.rules import Hard, Rule, Soft, argmax, given_labels
 from jaxem.core.trees import pytree, static
-from jaxem.kernels.products import contract, contract_rows
+from jaxem.kernels.fused import Expansion, SquaredNorm, fused_or
+from jaxem.kernels.products import contract, contract_rows, sum_by_group
 from jaxem.kernels.reductions import escalate, group_means, squared_distances
 
 
@@ -79,9 +81,10 @@ class KMeans(Model):
             residuals = block.x - params.centers.at[nearest].get(mode="promise_in_bounds")
             weighted = residuals * block.weights[:, None]
             terms = Residuals(block.weights, weighted, (weighted * residuals).sum(1))
-            return jax.tree.map(lambda each: jax.ops.segment_sum(each, nearest, self.n_clusters, mode="clip"), terms)
+            return sum_by_group(terms, nearest, self.n_clusters)
 
-        statistics = self._scored(params, rows.sum, sums)
+        expand = functools.partial(self._expansion, params.centers) if self.metric == "euclidean" else None
+        statistics, _ = fused_or(lambda: (self._scored(params, rows.sum, sums), as_floats(0)), expand, rows, Hard())
         return statistics, -statistics.inertia.sum() / 2
 
     def expected_log_joint(self, params: KMeansParams, q: Expectation) -> Array:
@@ -96,10 +99,7 @@ class KMeans(Model):
         return hold(self.masks(q.params), q.params, KMeansParams(self.embed(centers)))
 
     def restate(self, q: Expectation, params: KMeansParams) -> Residuals:
-        count, first, inertia = q.statistics
-        offset = q.params.centers - params.centers
-        moved = first + count[:, None] * offset
-        return Residuals(count, moved, inertia + ((first + moved) * offset).sum(1))
+        return _moved(q.statistics, q.params.centers - params.centers)
 
     def implied_statistics(self, params: KMeansParams) -> Residuals:
         count = jnp.full(self.n_clusters, 1 / self.n_clusters, float_type())
@@ -201,17 +201,43 @@ class KMeans(Model):
 
         if centers.shape[1] <= 3:
             return centered()
-        origin = centers.mean(0, keepdims=True)
-        offsets = centers - origin
-        half_norms = jnp.square(offsets).sum(1, keepdims=True) / 2
+        origin, offsets, half_norms, half_gaps = _about_middle(centers)
 
         def expanded() -> Any:
             return sweep(lambda x: contract_rows("kd,nd->kn", offsets, x - origin) - half_norms)
 
         # Expanding the square is safe while its error is under a thousandth of the gap between any two centers.
-        half_gaps = half_norms + half_norms.T - contract("kd,jd->kj", offsets, offsets)
-        too_close = (half_gaps < 1e3 * epsilon() * half_norms) & ~jnp.eye(self.n_clusters, dtype=bool)
-        return escalate(too_close.any(), [expanded, centered])
+        return escalate(jnp.any(half_gaps < 1e3 * epsilon() * half_norms), [expanded, centered])
+
+    def _expansion(self, centers: Array) -> Expansion:
+        origin, offsets, half_norms, half_gaps = _about_middle(centers)
+        constant = jnp.where(self.alive(), -half_norms[:, 0], -jnp.inf)
+        coefficients = jnp.column_stack([constant, offsets, jnp.zeros_like(constant)])  # The norm favors none.
+
+        def finish(sums: Array) -> Residuals:
+            return _moved(Residuals(sums[:, 0], sums[:, 1:-1], sums[:, -1]), -offsets)
+
+        def nat(sums: Residuals) -> Array:
+            """The pooled variance, unless another center is nearer than that would tell apart."""
+            return jnp.minimum(sums.inertia.sum() / (sums.counts.sum() * centers.shape[1]), half_gaps.min(1))
+
+        return Expansion(SquaredNorm(), origin, coefficients, finish, nat)
+
+
+def _about_middle(centers: Array) -> tuple[Array, Array, Array, Array]:
+    """The centers' mean, their offsets from it, and half the squares of those and of the gaps to the other centers."""
+    origin = centers.mean(0, keepdims=True)
+    offsets = centers - origin
+    half_norms = jnp.square(offsets).sum(1, keepdims=True) / 2
+    half_gaps = half_norms + half_norms.T - contract("kd,jd->kj", offsets, offsets)
+    return origin, offsets, half_norms, jnp.where(jnp.eye(len(centers), dtype=bool), jnp.inf, half_gaps)
+
+
+def _moved(residuals: Residuals, offset: Array) -> Residuals:
+    """With `offset` added to each residual."""
+    count, first, inertia = residuals
+    moved = first + count[:, None] * offset
+    return Residuals(count, moved, inertia + ((first + moved) * offset).sum(1))
 
 
 def _unit(centers: Array) -> Array:

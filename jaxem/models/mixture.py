@@ -21,6 +21,7 @@ from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
 from jaxem.families.family import Family, Form, check_family
 from jaxem.families.priors import DirichletPrior, pseudocounts
+from jaxem.kernels.fused import fused_or
 from jaxem.kernels.products import contract_rows
 from jaxem.kernels.reductions import fill_by_group
 
@@ -64,8 +65,11 @@ class Mixture(Model):
                 responsibilities, bounds = rule.weigh(given_labels(scores, block.labels), block.numbers, key)
                 return collect(responsibilities * block.weights[None]), jnp.sum(block.weights * bounds)
 
-            total, bound = rows.sum(sums, form.width)
-            return form.finish(total), bound
+            def plain() -> tuple[Any, Array]:
+                total, bound = rows.sum(sums, form.width)
+                return form.finish(total), bound
+
+            return fused_or(plain, form.expand, rows, rule)
 
         return self._with_form(params, rows, sweep)
 

@@ -1,5 +1,6 @@
 """Diagonal and spherical covariances, whose scales are standard deviations."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jaxem.core.numbers import divide
 from jaxem.families.family import Form, linear_form
 from jaxem.families.gaussian.covariance import LOG_ROOT_TAU, Covariance, Moments
 from jaxem.families.gaussian.params import GaussianParams
+from jaxem.kernels.fused import Features, SquaredNorm, Squares
 from jaxem.kernels.products import contract_rows
 from jaxem.kernels.reductions import offsets, squared_distances, sum_terms
 
@@ -19,6 +21,8 @@ NARROW = 16
 
 
 class Diagonal(Covariance):
+    on_chip: Features = Squares()
+
     def shape(self, n_components: int, n_columns: int) -> tuple[int, ...]:
         return n_components, n_columns
 
@@ -117,11 +121,12 @@ class Diagonal(Covariance):
             raw = Moments(count, *jnp.split(sums[:, -coefficients.shape[1] :], [n_columns], axis=1))
             return self.shift(self.transform(raw, whitener), -offset)
 
+        linear = functools.partial(linear_form, finish=finish, on_chip=self.on_chip, center=center)
         if n_columns >= NARROW:
-            form = linear_form(lambda x: self.wide_features(offsets(x, center, gaps)), coefficients, constant, finish)
+            form = linear(lambda x: self.wide_features(offsets(x, center, gaps)), coefficients, constant)
         else:
             both = jnp.concatenate([constant[:, None], coefficients], axis=1)
-            form = linear_form(lambda x: self.narrow_features(offsets(x, center, gaps).T).T, both, None, finish)
+            form = linear(lambda x: self.narrow_features(offsets(x, center, gaps).T).T, both, None)
         return self._without_gaps(form, -offset, whitener) if gaps else form
 
     # Both are written as one elementwise loop, where a concatenation would be several.
@@ -139,6 +144,8 @@ class Diagonal(Covariance):
 
 
 class Spherical(Diagonal):
+    on_chip = SquaredNorm()
+
     def shape(self, n_components: int, n_columns: int) -> tuple[int, ...]:
         return (n_components,)
 

@@ -12,6 +12,7 @@ from jaxem.families.gaussian.covariance import Covariance, Moments
 from jaxem.families.gaussian.gaps import marginalize
 from jaxem.families.gaussian.params import GaussianParams
 from jaxem.kernels import cholesky
+from jaxem.kernels.fused import Products
 from jaxem.kernels.products import contract, contract_rows
 
 
@@ -123,7 +124,8 @@ class Full(Covariance):
             half = self.compose(affine, sums[:, position])
             return Moments(count, half[:, :, 0], self.compose(half, affine.mT))
 
-        return linear_form(features, quadratic + jnp.where(j[None] == 0, log_peak[:, None], 0), None, finish)
+        coefficients = quadratic + jnp.where(j[None] == 0, log_peak[:, None], 0)
+        return linear_form(features, coefficients, None, finish, Products(), center)
 
 
 class Tied(Full):
