@@ -23,16 +23,16 @@ def score(form: Form, x: Array, present: Array, labels: Array, absent: Array) ->
     return map_slabs(slab, form.width, x, present, labels)
 
 
-def collect(form: Form, x: Array, marginals: Array, weights: Array) -> Any:
-    """The family's statistics. `weights` is (steps, lanes)."""
+def collect(form: Form, x: Array, marginals: Array, present: Array) -> Any:
+    """The family's statistics, from the steps that are `present`."""
 
     @jax.checkpoint
-    def slab(x: Array, marginals: Array, weights: Array) -> Any:
-        return form.read(_flat(x))[1](by_state(marginals * weights[:, None]))
+    def slab(x: Array, marginals: Array, present: Array) -> Any:
+        return form.read(_flat(x))[1](by_state(marginals * present[:, None]))
 
-    slabs = _slabs(form.width, x, marginals, weights)
+    slabs = _slabs(form.width, x, marginals, present)
     if len(slabs[0]) == 1:
-        return form.finish(slab(x, marginals, weights))
+        return form.finish(slab(x, marginals, present))
     zero = trees.zeros_like(jax.eval_shape(slab, *trees.take(slabs, 0)))
     return form.finish(lax.scan(lambda total, each: (trees.add(total, slab(*each)), None), zero, slabs)[0])
 
@@ -58,7 +58,7 @@ def _slabs(width: int, x: Array, *others: Array) -> tuple[Array, ...]:
 
     def cut(values: Array, mode: str = "constant") -> Array:
         padding = [(0, -n_steps % size)] + [(0, 0)] * (values.ndim - 1)
-        return jnp.pad(values, padding, mode).reshape(-1, size, *values.shape[1:])
+        return (jnp.pad(values, padding, mode) if n_steps % size else values).reshape(-1, size, *values.shape[1:])
 
     return cut(x, "edge"), *map(cut, others)
 

@@ -31,14 +31,14 @@ class Chain(NamedTuple):
 
 
 class Smoothed(NamedTuple):
-    """What a forward and a backward recursion find."""
+    """What a forward and a backward recursion find. All but the bounds are multiplied by the lanes' weights."""
 
     bounds: Array
     """(lanes,). Those of a sequence's chunks add up to its own."""
     marginals: Array
     """(steps, states, lanes)."""
     transitions: Array
-    """(states, states): the expected counts, by the lanes' weights."""
+    """(states, states): the expected counts."""
 
 
 class Lanes(NamedTuple):

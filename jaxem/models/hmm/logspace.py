@@ -39,7 +39,7 @@ def smooth(transitions: Array, chain: Chain, weights: Array, lanes: Lanes, rule:
         marginal = pairs.sum(1)
         marginal /= marginal.sum(0, keepdims=True)
         pairs = (pairs * (weights * step[1].linked)[None, None]).sum(2)
-        return (marginal, trees.add_compensated(counts, pairs)), marginal
+        return (marginal, trees.add_compensated(counts, pairs)), marginal * weights[None]
 
     def extend(transfer: Array, step: Chain) -> tuple[Array, None]:
         return _lowered(jax.vmap(lambda message: leave(message, step)[1])(transfer), (0, 1))[0], None

@@ -17,7 +17,7 @@ from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Hard, Rule, Soft
 from jaxem.core.simplex import Simplex, expected_log, invalid
 from jaxem.core.status import Status
-from jaxem.core.trees import pytree, static
+from jaxem.core.trees import internal, pytree, static
 from jaxem.families.family import Family, check_family
 from jaxem.families.priors import DirichletPrior, pseudocounts
 from jaxem.models.hmm import markov
@@ -48,6 +48,8 @@ class HMM(Model):
     family: Family
     n_states: int = static()
     prior: DirichletPrior | None = None
+    floored: bool | None = internal(is_static=True)
+    """Whether a fit knows that no transition will be too rare to scale, and so compiles only the fast recursions."""
 
     sequential = True
 
@@ -104,6 +106,13 @@ class HMM(Model):
         path = map(Simplex.constrain, self._simplices(reference), free[:2])
         return HMMParams(*path, self.family.hold(fixed, old, self.family.constrain(free[2], old)))
 
+    def holding(self, params: HMMParams, fixed: Any) -> Self:
+        held = super().holding(params, fixed)
+        if not self.floored:
+            return held
+        known = held.masks(params).transitions is None and not trees.is_traced(params.transitions)
+        return dataclasses.replace(held, floored=known and not too_rare(np.asarray(params.transitions), np.True_))
+
     def check_fixed(self, masks: HMMParams) -> None:
         self.family.check_fixed(masks.emissions)
 
@@ -144,7 +153,7 @@ class HMM(Model):
         return possible - (1 + self.n_states) + self.family.n_parameters(params.emissions)
 
     def adapt(self, points: Block, survey: Survey) -> Self:
-        return dataclasses.replace(self, family=self.family.adapt(points, survey))
+        return dataclasses.replace(self, family=self.family.adapt(points, survey), floored=True)
 
     def clustering(self, n_columns: int) -> Model | None:
         return self._mixture().clustering(n_columns)
@@ -198,7 +207,7 @@ class HMM(Model):
         return self.family.sample(params.emissions, step_key, states, covariates), states
 
     def _pass(self, params: HMMParams, rows: Rows, rule: Rule = Soft(), key: Array | None = None) -> Pass:
-        return Pass(self.family, params, self._alive(), rows, rule, key)
+        return Pass(self.family, params, self._alive(), bool(self.floored), rows, rule, key)
 
     def _mixture(self) -> Mixture:
         """The model of single steps."""

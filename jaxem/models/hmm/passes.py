@@ -38,6 +38,7 @@ class Pass(NamedTuple):
     family: Family
     params: HMMParams
     alive: Array
+    floored: bool
     rows: Rows
     rule: Rule = Soft()
     key: Array | None = None
@@ -48,11 +49,10 @@ class Pass(NamedTuple):
 
     def expect(self, block: Block) -> tuple[HMMStatistics, Array]:
         lanes, found = self._smooth(block)
-        weights, x = lanes.spread(block.weights), lanes.fold(block.x, None)
-        shares = lanes.fold(block.present) * weights[None]
-        emitted = self._with_form(lambda form: emissions.collect(form, x, found.marginals, shares))
-        initial = (found.marginals[0, :, :: lanes.n_chunks] * block.weights[None]).sum(1)
-        return HMMStatistics(initial, found.transitions, emitted), jnp.sum(weights * found.bounds)
+        steps = lanes.fold(block.x, None), found.marginals, lanes.fold(block.present)
+        emitted = self._with_form(lambda form: emissions.collect(form, *steps))
+        initial = found.marginals[0, :, :: lanes.n_chunks].sum(1)
+        return HMMStatistics(initial, found.transitions, emitted), jnp.sum(lanes.spread(block.weights) * found.bounds)
 
     def bounds(self, block: Block) -> Array:
         """(sequences,)."""
@@ -97,6 +97,8 @@ class Pass(NamedTuple):
 
         if not isinstance(self.rule, Soft):
             return lanes, in_logs()
+        if self.floored:
+            return lanes, in_probabilities()
         return lanes, escalate(too_rare(transitions, self.alive), [in_probabilities, in_logs])
 
     def _scores(self, block: Block, lanes: Lanes) -> Array:
@@ -115,9 +117,9 @@ class Pass(NamedTuple):
         return jnp.where(self.alive, 0, jnp.finfo(dtype).min / 4).astype(dtype)
 
 
-def too_rare(transitions: Array, alive: Array) -> Array:
+def too_rare(transitions: Any, alive: Any) -> Any:
     """Whether any transition is too rare for scaled probabilities. The M step's floor keeps clear of that."""
-    return jnp.any((transitions < scaled.floor() / 2) & alive[None] & alive[:, None])
+    return ((transitions < scaled.floor() / 2).any(0) & alive).any()
 
 
 def _refold(values: Array, old: Lanes, new: Lanes) -> Array:

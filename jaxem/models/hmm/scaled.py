@@ -4,12 +4,15 @@ Scaling drops whatever is far less likely than the best state so far. That is sa
 for it later, so every transition must be at least `floor()`.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxem.core import trees
-from jaxem.core.numbers import float_type
+from jaxem.core.numbers import divide, float_type
 from jaxem.kernels.products import contract_rows
 from jaxem.models.hmm.lanes import Chain, Lanes, Smoothed
 
@@ -26,29 +29,41 @@ def smooth(transitions: Array, chain: Chain, weights: Array, lanes: Lanes) -> Sm
     # States that are not in use have no transitions into them, and the backward recursion divides by their sum.
     transitions = transitions + (transitions == 0) * floor()
 
-    def forward(predicted: Array, step: Chain) -> tuple[Array, tuple[Array, Array, Array]]:
-        odds, peak = _odds(step.scores)
-        joint = predicted * odds
-        evidence = joint.sum(0)
-        filtered = joint * (1 / evidence)[None]
-        predicted = jnp.where(step.linked[None], _apply(transitions.T, filtered), 1)
-        return predicted, (filtered, predicted, peak + jnp.log(evidence))
+    # Normalizing is left to the next step's first loop over the states, which saves one of its own.
+    def forward(carry: tuple, scores: Array, linked: Array) -> tuple[tuple, Array, tuple]:
+        (reached, scale, arrives), (odds, peak) = carry, _odds(scores)
+        joint = jnp.where(arrives[None], reached * scale[None], 1) * odds
+        reached, scale = _apply(transitions.T, joint), 1 / joint.sum(0)
+        return (reached, scale, linked), joint, (reached, scale, peak)
 
-    def backward(carry: tuple, step: tuple[Array, Array, Array]) -> tuple[tuple, Array]:
-        (following, counts), (filtered, predicted, linked) = carry, step
-        ratio = following / predicted
-        marginal = filtered * jnp.where(linked[None], _apply(transitions, ratio), 1)
-        marginal *= 1 / marginal.sum(0, keepdims=True)
-        pairs = contract_rows("il,jl->ij", filtered, ratio * (weights * linked)[None])
-        return (marginal, trees.add_compensated(counts, pairs)), marginal
+    def backward(carry: tuple, joint: Array, step: tuple) -> tuple[tuple, Array, None]:
+        (following, counts), (reached, scale, linked) = carry, step
+        share = weights * scale
+        ratio = following * divide(share * linked, following.sum(0))[None] / (reached * scale[None])
+        marginal = joint * (_apply(transitions, ratio) + (share * ~linked)[None])
+        return (marginal, trees.add_compensated(counts, contract_rows("il,jl->ij", joint, ratio))), marginal, None
 
     first = last = jnp.ones_like(chain.scores[0])
     if lanes.n_chunks > 1:
         first, last = _boundaries(transitions, chain, lanes)
-    filtered, predicted, bounds = lax.scan(forward, first, chain)[1]
-    start = last, (jnp.zeros_like(transitions),) * 2
-    (_, (counts, _)), marginals = lax.scan(backward, start, (filtered, predicted, chain.linked), reverse=True)
-    return Smoothed(bounds.sum(0), marginals, counts * transitions)
+    start = first, jnp.ones_like(weights), jnp.ones_like(weights, bool)
+    _, joints, (reached, scales, peaks) = _overwrite(forward, start, chain.scores, chain.linked, reverse=False)
+    end = last, (jnp.zeros_like(transitions),) * 2
+    (_, (counts, _)), marginals, _ = _overwrite(backward, end, joints, (reached, scales, chain.linked), reverse=True)
+    return Smoothed((peaks - jnp.log(scales)).sum(0), marginals, counts * transitions)
+
+
+def _overwrite(function: Callable, carry: Any, values: Array, others: Any, reverse: bool) -> tuple[Any, Array, Any]:
+    """A scan of `function(carry, value, other)` whose first output replaces `values`, which spares the cache."""
+
+    def step(state: tuple[Any, Array], each: tuple[Array, Any]) -> tuple[tuple[Any, Array], Any]:
+        (carry, values), (time, other) = state, each
+        carry, value, kept = function(carry, lax.dynamic_index_in_dim(values, time, keepdims=False), other)
+        return (carry, lax.dynamic_update_index_in_dim(values, value, time, 0)), kept
+
+    times = jnp.arange(len(values), dtype=jnp.uint32)
+    (carry, values), kept = lax.scan(step, (carry, values), (times, others), reverse=reverse)
+    return carry, values, kept
 
 
 def _boundaries(transitions: Array, chain: Chain, lanes: Lanes) -> tuple[Array, Array]:
