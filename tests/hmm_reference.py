@@ -10,6 +10,8 @@ from scipy.stats import poisson
 import jaxem
 
 MODEL = jaxem.HMM(jaxem.Poisson(), 3)
+SHORT = [np.float32(each) for each in ([3], [0, 8], [1, 5, np.nan, 11, 2, 7], [np.nan, 9, 0, 4])]
+WEIGHTS = np.array([2.0, 0.5, 1.0, 3.0])
 
 
 class Counts(NamedTuple):

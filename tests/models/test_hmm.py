@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 
 import jaxem
-from tests.hmm_reference import DENSE, LEFT_TO_RIGHT, MODEL, Chain, assert_counts
+from tests.hmm_reference import DENSE, LEFT_TO_RIGHT, MODEL, SHORT, WEIGHTS, Chain, assert_counts
 
-SHORT = [np.float32(each) for each in ([3], [0, 8], [1, 5, np.nan, 11, 2, 7], [np.nan, 9, 0, 4])]
 LABELS = [[-1], [-1, 1], [-1, -1, 1, -1, -1, 2], [0, -1, -1, -1]]
-WEIGHTS = np.array([2.0, 0.5, 1.0, 3.0])
 RULES = {1.0: jaxem.Soft(), 0.0: jaxem.Hard(), 2.5: jaxem.Tempered(2.5), 0.3: jaxem.Tempered(0.3)}
 
 chains = pytest.mark.parametrize("chain", [DENSE, LEFT_TO_RIGHT], ids=["dense", "left to right"])
