@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import command, curves, estimators, families, iteration, optima, recipe, report, scale, variants
+from bench import command, curves, estimators, families, hmm, iteration, optima, recipe, report, scale, variants
 
 SUITES = {
     "iteration": iteration.near,
@@ -19,6 +19,9 @@ SUITES = {
     "discrete": families.discrete,
     "families": families.families,
     "hasselblad": families.squarem,
+    "hmm": hmm.iteration,
+    "tagging": hmm.tagging,
+    "tagging_time": hmm.tagging_time,
     "streaming": scale.streaming,
     "estimators": estimators.estimators,
     "small_file": command.small_file,

@@ -26,12 +26,12 @@ JUDGED_ROWS = 2000
 def near(folder: Path) -> str:
     results = {report.shape(*shape): _race_gaussians(gaussians(*shape)) for shape in SHAPES}
     _draw(results, folder / "iteration.png")
-    return _table(results)
+    return speed_table(results)
 
 
 def far(folder: Path) -> str:
     tasks = ((report.shape(*shape), gaussians(*shape, spread=3000)) for shape in SHAPES)
-    return _table({name: _race_gaussians(task, ("gmmx", "TorchGMM")) for name, task in tasks})
+    return speed_table({name: _race_gaussians(task, ("gmmx", "TorchGMM")) for name, task in tasks})
 
 
 def kmeans(folder: Path) -> str:
@@ -44,7 +44,7 @@ def kmeans(folder: Path) -> str:
         results[report.shape("", *shape)] = _judged(
             task, {"jaxem": _jaxem_kmeans, "scikit-learn": _sklearn_kmeans}, inertia
         )
-    return _table(results)
+    return speed_table(results)
 
 
 def _race_gaussians(task: Task, peers: Iterable[str] = gaussian_peers.PEERS) -> dict[str, Outcome]:
@@ -71,7 +71,7 @@ def _judged(task: Task, contenders: dict[str, Any], score: Callable[[np.ndarray,
     return outcomes
 
 
-def _table(results: dict[str, dict[str, Outcome]]) -> str:
+def speed_table(results: dict[str, dict[str, Outcome]]) -> str:
     rows, ratios = [], []
     for name, outcomes in results.items():
         ours, *peers = outcomes.values()

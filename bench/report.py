@@ -10,7 +10,18 @@ from typing import Any
 
 from bench.race import worker
 
-LIBRARIES = ("jax", "scikit-learn", "gmmx", "pomegranate", "torchgmm", "torch", "bkmeans", "stepmix")
+LIBRARIES = (
+    "jax",
+    "scikit-learn",
+    "gmmx",
+    "pomegranate",
+    "torchgmm",
+    "torch",
+    "bkmeans",
+    "stepmix",
+    "dynamax",
+    "hmmlearn",
+)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
