@@ -92,10 +92,12 @@ def test_select_finds_the_number_of_states(task):
 
 @pytest.mark.slow
 def test_ten_million_steps_lose_no_digits():
-    rng = np.random.default_rng(0)
-    x = (3.0 * rng.integers(3, size=10**6).repeat(10) + rng.normal(size=10**7)).astype(np.float32)
-    q = jaxem.e_step(MODEL, TRUTH, x)
-    assert q.bound == pytest.approx(peer(TRUTH, implementation="scaling").score(x[:, None]), rel=1e-6)
+    # Each further period of a repeating sequence adds the same to its likelihood, so the reference needs only a few.
+    period, reference = draw(DENSE).ravel(), peer(TRUTH)
+    two, three = (reference.score(np.tile(period, n)[:, None]) for n in (2, 3))
+    n_periods = 10**7 // len(period)
+    q = jaxem.e_step(MODEL, TRUTH, np.tile(period, n_periods))
+    assert q.bound == pytest.approx(two + (n_periods - 2) * (three - two), rel=1e-6)
     assert q.statistics.transitions.sum() == pytest.approx(10**7 - 1, rel=1e-6)
     assert q.statistics.emissions.counts.sum() == pytest.approx(10**7, rel=1e-6)
 

@@ -45,7 +45,7 @@ class Pass(NamedTuple):
 
     @property
     def width(self) -> int:
-        return (self.rows.span or 1) * len(self.alive)
+        return 2 * (self.rows.span or 1) * len(self.alive)
 
     def expect(self, block: Block) -> tuple[HMMStatistics, Array]:
         lanes, found = self._smooth(block)
