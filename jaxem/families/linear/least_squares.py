@@ -132,11 +132,14 @@ class LeastSquares(Family):
 
 def products(counts: Array, shares: Array, regressors: Array, errors: Array) -> Products:
     """From `shares` (components, rows), `errors` (components, responses, rows) and regressors, which all may share."""
-    own = "k" * (regressors.ndim == 3)
-    weighted = (regressors if own else regressors[None]) * shares[:, None, :]
-    design = contract_rows(f"kin,{own}jn->kij", weighted, regressors)
     squares = (jnp.square(errors) * shares[:, None, :]).sum(2)
-    return Products(counts, shares.sum(1), design, contract_rows("kdn,kin->kdi", errors, weighted), squares)
+    if regressors.ndim == 2:
+        design = contract_rows("kn,ijn->kij", shares, regressors[:, None] * regressors[None])
+        cross = contract_rows("kdn,in->kdi", errors * shares[:, None, :], regressors)
+    else:
+        weighted = regressors * shares[:, None, :]
+        design, cross = (contract_rows("kdn,kin->kdi", each, weighted) for each in (regressors, errors))
+    return Products(counts, shares.sum(1), design, cross, squares)
 
 
 def _log_prob(line: Line, statistics: Products, constant: float) -> Array:

@@ -75,7 +75,7 @@ class LinearRegression(LeastSquares):
             scores = log_weights[:, None] + seen * peaks - jnp.square(errors) / 2
             return scores, lambda q: products(q.sum(1), q * seen, regressors, errors[:, None])
 
-        return use(Form(read, lambda sums: sums, line.coefficients.size + 3 * len(peaks)))
+        return use(Form(read, lambda sums: sums, line.coefficients[0].size ** 2 + 3 * len(peaks)))
 
     def _regressors(self, covariates: Array) -> Array:
         centered = covariates.T - self._origin(covariates.shape[1])[:, None]
