@@ -59,41 +59,45 @@ class Dataset:
         return Dataset(tuple(dataclasses.replace(table, **fields) for table in self.tables), self.mesh)
 
     def expect(self, model: Model, params: Any, rule: Rule, key: Array | None = None) -> Expectation:
-        return Expectation(*self.total(lambda table: table.expect(model, params, rule, key)[:3]), params)
+        return Expectation(
+            *self.total(lambda table, *asked: table.expect(*asked)[:3], model, params, rule, key), params
+        )
 
-    def total(self, function: Callable[[Table], T]) -> T:
-        """Add up what `function` returns for each table, or for each shard of it."""
+    def total(self, function: Callable[..., T], *shared: Any) -> T:
+        """Add up `function(table, *shared)` over the tables, or their shards. It must not close over arrays."""
 
-        def add_up(tables: tuple[Table, ...]) -> T:
-            return functools.reduce(trees.add, map(function, tables))
+        def add_up(tables: tuple[Table, ...], shared: Any) -> T:
+            return functools.reduce(trees.add, [function(table, *shared) for table in tables])
 
-        def exchange(tables: tuple[Table, ...]) -> T:
-            flat, rebuild = ravel_pytree(add_up(tables))
+        def exchange(tables: tuple[Table, ...], shared: Any) -> T:
+            flat, rebuild = ravel_pytree(add_up(tables, shared))
             return rebuild(lax.psum(flat, sharding.AXIS))
 
-        return add_up(self.tables) if self.mesh is None else self._on_shards(exchange, PartitionSpec())
+        return add_up(self.tables, shared) if self.mesh is None else self._on_shards(exchange, shared, PartitionSpec())
 
-    def each(self, function: Callable[[Table], T]) -> tuple[T, ...]:
-        """What `function` returns for each table. The answers for its shards are joined along their leading axis."""
+    def each(self, function: Callable[..., T], *shared: Any) -> tuple[T, ...]:
+        """As `total`, but with an answer for each table. Those for its shards are joined along their leading axis."""
 
-        def answers(tables: tuple[Table, ...]) -> tuple[T, ...]:
-            return tuple(map(function, tables))
+        def answers(tables: tuple[Table, ...], shared: Any) -> tuple[T, ...]:
+            return tuple(function(table, *shared) for table in tables)
 
-        return answers(self.tables) if self.mesh is None else self._on_shards(answers, PartitionSpec(sharding.AXIS))
+        if self.mesh is None:
+            return answers(self.tables, shared)
+        return self._on_shards(answers, shared, PartitionSpec(sharding.AXIS))
 
-    def _on_shards(self, function: Callable[[tuple[Table, ...]], T], result: PartitionSpec) -> T:
+    def _on_shards(self, function: Callable[[tuple[Table, ...], Any], T], shared: Any, result: PartitionSpec) -> T:
         def numbered(table: Table) -> Table:
             first = np.zeros(1, np.int32) if table.first is None else table.first
             offset = lax.axis_index(sharding.AXIS) * table.n_rows if table.numbers is None else 0
             return dataclasses.replace(table, first=jnp.asarray(first) + offset)
 
         return jax.shard_map(
-            lambda tables: function(tuple(map(numbered, tables))),
+            lambda tables, shared: function(tuple(map(numbered, tables)), shared),
             mesh=self.mesh,
-            in_specs=PartitionSpec(sharding.AXIS),
+            in_specs=(PartitionSpec(sharding.AXIS), PartitionSpec()),
             out_specs=result,
             check_vma=False,
-        )(self.tables)
+        )(self.tables, shared)
 
 
 def place(model: Model, given: Input, mesh: Mesh | None = None, steady: bool = False) -> Dataset:

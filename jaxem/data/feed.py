@@ -218,4 +218,4 @@ _choose_runs = jax.jit(choose_runs, static_argnums=(0, 1, 2))
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _minibatch(data: Dataset, n_rows: int, batch_size: BatchSize, which: Minibatch) -> Dataset:
-    return Dataset(data.each(lambda table: minibatch(table, n_rows, batch_size, which)), data.mesh)
+    return Dataset(data.each(lambda table, which: minibatch(table, n_rows, batch_size, which), which), data.mesh)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxem.core.algorithm import BatchSize, Request, count_batches
+from jaxem.core.algorithm import BatchSize, Minibatch, Request, count_batches
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.data.dataset import Dataset
@@ -23,7 +23,9 @@ def serve(
     if batch_size is None:
         raise ValueError("An algorithm that requests a minibatch must have a batch_size.")
 
-    def share(table: Table) -> Any:
-        return minibatch(table, data.n_rows, batch_size, which).expect(model, params, rule, key)[:3]
+    def share(table: Table, which: Minibatch, *asked: Any) -> Any:
+        return minibatch(table, data.n_rows, batch_size, which).expect(*asked)[:3]
 
-    return Expectation(*data.total(share), params).times(count_batches(data.n_rows, batch_size)), None
+    return Expectation(*data.total(share, which, model, params, rule, key), params).times(
+        count_batches(data.n_rows, batch_size)
+    ), None

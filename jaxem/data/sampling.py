@@ -46,17 +46,19 @@ def choose_runs(own_rows: int, n_rows: int, batch_size: BatchSize, which: Miniba
     return run, (which.number % n_batches + offsets) % n_batches
 
 
-def draw_sample(data: Dataset, size: int, wanted: Callable[[Table], Array] | None = None) -> Dataset:
-    """About `size` rows or steps that stand for all, laid out as `data` is."""
+def draw_sample(data: Dataset, size: int, wanted: Callable[..., Array] | None = None, *shared: Any) -> Dataset:
+    """About `size` rows or steps that stand for all, laid out as `data` is. `wanted` takes a table and `shared`."""
     if data.size <= size and data.mesh is None:
         return data
 
-    def share(table: Table) -> Table:
+    def share(table: Table, *shared: Any) -> Table:
         if table.lengths is not None and table.x.shape[1] > 4 * PIECE and data.size > 2 * size:
             table = _in_pieces(table)
-        return subsample(table, -(-table.n_rows * size // data.size), None if wanted is None else wanted(table))
+        return subsample(
+            table, -(-table.n_rows * size // data.size), None if wanted is None else wanted(table, *shared)
+        )
 
-    return Dataset(data.each(share))
+    return Dataset(data.each(share, *shared))
 
 
 def as_points(sample: Dataset, size: int) -> Table:

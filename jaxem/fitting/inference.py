@@ -140,7 +140,7 @@ def _answer(
         where = jnp.concatenate([places(table) for table in data.tables])
         return jnp.zeros_like(leaf, shape=(size, *leaf.shape[1:])).at[where].set(leaf, mode="drop")
 
-    answers = data.each(lambda table: getattr(model, question)(params, table, *options))
+    answers = data.each(lambda table, model, params: getattr(model, question)(params, table, *options), model, params)
     if starts is not None:
         answers = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), answers)
     return jax.tree.map(lambda *parts: in_order(_joined(parts)), *answers), inspection.validate(model, data)

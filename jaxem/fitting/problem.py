@@ -98,11 +98,11 @@ def refuse_impossible(model: Model, params: Any, data: Dataset) -> None:
 
 @jax.jit
 def _impossible(model: Model, params: Any, data: Dataset) -> tuple[Array, ...]:
-    def numbers(table: Table) -> Array:
+    def numbers(table: Table, model: Model, params: Any) -> Array:
         block = table.block()
         return jnp.where((model.log_prob(params, table) == -jnp.inf) & (block.weights > 0), block.numbers, -1)
 
-    return data.each(numbers)
+    return data.each(numbers, model, params)
 
 
 @jax.jit

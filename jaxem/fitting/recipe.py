@@ -168,11 +168,11 @@ def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
     lowest = [-model.log_prob(found.leading, table.aside()) for table in problem.sample.tables]
     worst = -lax.top_k(jnp.concatenate(lowest), few)[0][-1]
 
-    def shortfall(table: Table) -> Array:
-        deficits = jnp.maximum(worst - model.log_prob(found.leading, table), 0)
+    def shortfall(table: Table, model: Model, params: Any, worst: Array) -> Array:
+        deficits = jnp.maximum(worst - model.log_prob(params, table), 0)
         return deficits.sum() if table.weights is None else jnp.sum(deficits * table.weights)
 
-    total = problem.data.changed(labels=None).total(shortfall)
+    total = problem.data.changed(labels=None).total(shortfall, model, found.leading, worst)
     return found.unresolved | (total > (1e-3 + 4 * few / size) * found.unit), worst
 
 
@@ -184,12 +184,11 @@ def _resampled(problem: Problem, params: Any, worst: Array) -> Problem:
 
 @jax.jit
 def _larger_sample(problem: Problem, params: Any, worst: Array) -> tuple[Dataset, Table]:
+    def wanted(table: Table, model: Model, params: Any, worst: Array) -> Array:
+        return model.log_prob(params, dataclasses.replace(table, labels=None)) < worst
+
     size = GROWTH * problem.sample.size
-    sample = draw_sample(
-        problem.data,
-        size,
-        lambda table: problem.model.log_prob(params, dataclasses.replace(table, labels=None)) < worst,
-    )
+    sample = draw_sample(problem.data, size, wanted, problem.model, params, worst)
     return sample, as_points(sample, size)
 
 

@@ -40,10 +40,10 @@ def on_devices():
     jax.config.update("jax_num_cpu_devices", 8)
     mesh = jax.make_mesh((4, 2), ("data", "model"))
     found = fits(X, SEQUENCES, mesh=mesh)
-    sharded = jax.device_put(X[1:], jax.NamedSharding(mesh, jax.P("data")))
-    params = jaxem.fit(MIXTURE, sharded, algorithm=jaxem.batch_em()).params
+    sharded = jax.device_put(np.tile(X[1:], (3, 1)), jax.NamedSharding(mesh, jax.P("data")))
+    params = jaxem.fit(MIXTURE, sharded).params
     np.testing.assert_allclose(
-        jaxem.log_prob(MIXTURE, params, sharded), jaxem.log_prob(MIXTURE, params, X[1:]), atol=1e-5
+        jaxem.log_prob(MIXTURE, params, sharded)[:6000], jaxem.log_prob(MIXTURE, params, X[1:]), atol=1e-5
     )
     return found
 
