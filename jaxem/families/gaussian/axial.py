@@ -88,22 +88,20 @@ class Diagonal(Covariance):
         return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 2 * sum(mean.shape))
 
     def gappy_form(self, mean: Array, whitener: Array, log_peak: Array, n_gaps: int) -> Form:
-        return self._without_gaps(self.centered_form(mean, whitener, log_peak, True), jnp.zeros_like(mean), whitener)
-
-    def _without_gaps(self, form: Form, z: Array, whitener: Array) -> Form:
-        """Correct a form that reads each missing value as `z` deviations from the mean."""
-        excess = -jnp.square(z) / 2 + jnp.log(whitener) - LOG_ROOT_TAU
+        form, zeros = self.centered_form(mean, whitener, log_peak, True), jnp.zeros_like(mean)
+        excess = _log_density(zeros, whitener)
 
         def read(x: Array) -> tuple[Array, Callable[[Array], Any]]:
             (scores, collect), missing = form.read(x), jnp.isnan(x).astype(x.dtype)
             scores -= contract_rows("kd,nd->kn", excess, missing)
             return scores, lambda q: (collect(q), contract_rows("kn,nd->kd", q, missing))
 
-        def finish(sums: tuple[Any, Array]) -> Moments:
-            (counts, first, second), missing = form.finish(sums[0]), sums[1]
-            return Moments(counts, first - missing * z, second + self.pool(missing * (1 - jnp.square(z))))
+        return Form(read, lambda sums: self._mend(form.finish(sums[0]), sums[1], zeros), form.width + mean.shape[1])
 
-        return Form(read, finish, form.width + z.shape[1])
+    def _mend(self, moments: Moments, missing: Array, z: Array) -> Moments:
+        """Correct moments that took each of the `missing` values to be `z` deviations from the mean."""
+        counts, first, second = moments
+        return Moments(counts, first - missing * z, second + self.pool(missing * (1 - jnp.square(z))))
 
     def impute(self, mean: Array, scale: Array, x: Array, responsibilities: Array, n_gaps: int) -> Array:
         return contract_rows("kn,kd->nd", responsibilities, mean)
@@ -121,13 +119,20 @@ class Diagonal(Covariance):
             raw = Moments(count, *jnp.split(sums[:, -coefficients.shape[1] :], [n_columns], axis=1))
             return self.shift(self.transform(raw, whitener), -offset)
 
+        def with_gaps(x: Array) -> Array:
+            return jnp.concatenate([self.wide_features(offsets(x, center, gaps)), jnp.isnan(x)], axis=1)
+
+        def mended(count: Array, sums: Array) -> Moments:
+            return self._mend(finish(count, sums[:, :-n_columns]), sums[:, -n_columns:], -offset)
+
+        if gaps:
+            every = jnp.concatenate([coefficients, -_log_density(offset, whitener)], axis=1)
+            return linear_form(with_gaps, every, constant, mended)
         linear = functools.partial(linear_form, finish=finish, on_chip=self.on_chip, center=center)
         if n_columns >= NARROW:
-            form = linear(lambda x: self.wide_features(offsets(x, center, gaps)), coefficients, constant)
-        else:
-            both = jnp.concatenate([constant[:, None], coefficients], axis=1)
-            form = linear(lambda x: self.narrow_features(offsets(x, center, gaps).T).T, both, None)
-        return self._without_gaps(form, -offset, whitener) if gaps else form
+            return linear(lambda x: self.wide_features(x - center), coefficients, constant)
+        both = jnp.concatenate([constant[:, None], coefficients], axis=1)
+        return linear(lambda x: self.narrow_features((x - center).T).T, both, None)
 
     # Both are written as one elementwise loop, where a concatenation would be several.
 
@@ -160,3 +165,8 @@ class Spherical(Diagonal):
 
     def narrow_features(self, columns: Array) -> Array:
         return jnp.concatenate([jnp.ones_like(columns[:1]), columns, jnp.square(columns).sum(0, keepdims=True)])
+
+
+def _log_density(z: Array, whitener: Array) -> Array:
+    """Of one value in each column."""
+    return -jnp.square(z) / 2 + jnp.log(whitener) - LOG_ROOT_TAU
