@@ -45,7 +45,8 @@ class Pass(NamedTuple):
 
     @property
     def width(self) -> int:
-        return 2 * (self.rows.span or 1) * len(self.alive)
+        """Two arrays of steps × states, rounded up to a power of 2 so that blocks divide the usual batches evenly."""
+        return 2 ** (2 * (self.rows.span or 1) * len(self.alive) - 1).bit_length()
 
     def expect(self, block: Block) -> tuple[HMMStatistics, Array]:
         lanes, found = self._smooth(block)
