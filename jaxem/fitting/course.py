@@ -32,7 +32,9 @@ class Course:
         self, problem: Problem, plan: Plan, key: Array, driver: Driver, tol: Any, feed: Feed | None = None
     ) -> None:
         self._problem, self._plan, self._key, self._driver, self._feed = problem, plan, key, driver, feed
-        self._tol = default_tolerance(problem.model, plan.algorithm, problem.n_rows) if tol is None else tol
+        self._tol = (
+            default_tolerance(problem.model, plan.algorithm, problem.n_rows, plan.starts) if tol is None else tol
+        )
         self._algorithm = plan.opening or plan.algorithm
         self._runs = self._begin(self._algorithm, plan.starts)
         self._checkpoint: Checkpoint | None = None

@@ -1,6 +1,6 @@
 """When a run has converged. The rule is applied once a pass."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,12 +31,14 @@ def new_watch() -> Watch:
 
 
 @jax.jit
-def default_tolerance(model: Model, algorithm: Algorithm, n_rows: Array) -> Array:
+def default_tolerance(model: Model, algorithm: Algorithm, n_rows: Array, starts: Any) -> Array:
     """In nats a row: close to rounding on small data, where passes are cheap and totals get compared."""
     if not model.has_bound:
         # Without its entropy the objective has a slope, and moves this far as a parameter does by 0.1 standard errors.
         return 0.1 / jnp.sqrt(n_rows)
-    return jnp.clip(1e-11 * n_rows, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
+    # With a vocabulary's worth of parameters, EM crawls for thousands of passes as it fits single rare words.
+    size = sum(leaf[0].size for leaf in jax.tree.leaves(starts)) if model.sequential else 0
+    return jnp.clip(1e-11 * n_rows + 1e-13 * size**2, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
 
 
 def judge(model: Model, algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array) -> tuple[Watch, Array]:
