@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -12,6 +13,7 @@ import jaxem
 from jaxem import plot
 from jaxem.cli.fitted import Fitted
 from jaxem.cli.tables import Table
+from jaxem.core import trees
 from jaxem.plot.data import MOST_ROWS
 from jaxem.storage.files import replacing
 
@@ -43,10 +45,10 @@ def _of_data(fitted: Fitted, table: Table) -> list[Panel]:
         return []
     # Thinned while reading, since rows picked from all over a memory map would bring all its pages into memory.
     rng, share = np.random.default_rng(0), MOST_ROWS / len(table.x)
-    picks = [(start + np.flatnonzero(kept := rng.random(len(x)) < share), x[kept]) for start, x in table.chunks()]
-    rows, x = map(np.concatenate, zip(*picks, strict=True))
+    picks = [trees.take(chunk, rng.random(len(chunk["data"])) < share) for chunk in table.chunks()]
+    rows = jax.tree.map(lambda *parts: np.concatenate(parts), *picks)
     draw = plot.clusters if len(numeric) > 1 else partial(plot.density, column=numeric[0])
-    return [_named(draw, fitted, x, weights=None if table.weights is None else table.weights[rows])]
+    return [_named(draw, fitted, rows["data"], weights=rows.get("weights"))]
 
 
 def _named(draw: Panel, fitted: Fitted, *data: Any, **options: Any) -> Panel:

@@ -58,13 +58,14 @@ def candidates(table: Table, flags: argparse.Namespace) -> list[Any]:
 
 def inputs(table: Table, flags: argparse.Namespace, *, may_stream: bool) -> dict[str, Any]:
     """The arguments that `fit`, `select` and `compare` share."""
-    data: dict[str, Any] = {"data": table.x, "weights": table.weights, "labels": table.labels}
+    data: dict[str, Any] = table.arrays
     if flags.hmm:
         if table.weights is not None:
             raise ValueError("With --hmm the rows are steps of one sequence, which have no --weight.")
-        data = {name: [array] for name, array in data.items() if array is not None}
+        data = {name: [array] for name, array in data.items()}
     elif may_stream and table.x.nbytes > IN_MEMORY_BYTES:
-        data = {"data": jaxem.Stream(data.pop("data"), **data)}
+        # Given the memory maps, a stream would keep all their pages, and job schedulers kill by that count.
+        data = {"data": jaxem.Stream(table.chunks)}
     limits = {name: value for name in ("restarts", "max_passes") if (value := getattr(flags, name)) is not None}
     return {**data, **limits, "key": jax.random.key(flags.seed)}
 

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 import jaxem
 from jaxem.cli import task
 from jaxem.cli.fitted import Fitted
-from jaxem.cli.tables import Column, Table, write_csv
+from jaxem.cli.tables import Column, Table, progress_bar, write_csv
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -32,20 +31,14 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _rows(fitted: Fitted, table: Table) -> Iterator[tuple[np.ndarray, ...]]:
-    model, params, _ = fitted
-    with tqdm(
-        desc="jaxem: predicting",
-        total=len(table.x),
-        unit=" rows",
-        delay=5,
-        leave=False,
-        disable=not sys.stderr.isatty(),
-    ) as bar:
-        for start, x in table.chunks(model.n_components):
-            with task.naming_places(table, start):
-                probabilities = np.asarray(jaxem.posterior(model, params, x))
-            yield probabilities.argmax(1), probabilities, np.asarray(jaxem.log_prob(model, params, x))
-            bar.update(len(x))
+    (model, params, _), done = fitted, 0
+    with progress_bar("predicting", sys.stderr.isatty(), len(table.x)) as bar:
+        for chunk in table.chunks(model.n_components):
+            with task.naming_places(table, done):
+                probabilities = np.asarray(jaxem.posterior(model, params, chunk["data"]))
+            yield probabilities.argmax(1), probabilities, np.asarray(jaxem.log_prob(model, params, chunk["data"]))
+            done += len(probabilities)
+            bar.update(len(probabilities))
 
 
 def _steps(fitted: Fitted, table: Table) -> Iterator[tuple[np.ndarray, ...]]:

@@ -2,7 +2,18 @@
 
 from jaxem.cli.tables.columns import Column, flag, name_columns
 from jaxem.cli.tables.options import Options, TableError, add_flags
-from jaxem.cli.tables.reading import Table, read_table
+from jaxem.cli.tables.reading import Table, progress_bar, read_table
 from jaxem.cli.tables.writing import write_csv
 
-__all__ = ["Column", "Options", "Table", "TableError", "add_flags", "flag", "name_columns", "read_table", "write_csv"]
+__all__ = [
+    "Column",
+    "Options",
+    "Table",
+    "TableError",
+    "add_flags",
+    "flag",
+    "name_columns",
+    "progress_bar",
+    "read_table",
+    "write_csv",
+]

@@ -21,7 +21,7 @@ from jaxem.cli.tables.options import Options, TableError
 if TYPE_CHECKING:
     from jaxem.cli.tables.sources import Source
 
-CHUNK_VALUES = 2**22
+CHUNK_VALUES = 2**19
 
 
 class Table(NamedTuple):
@@ -39,11 +39,19 @@ class Table(NamedTuple):
     def features(self) -> list[Column]:
         return [column for column in self.columns if column["role"] == "feature"]
 
-    def chunks(self, extra_columns: int = 0) -> Iterator[tuple[int, np.ndarray]]:
-        """The first row's number and the rows, for parts of `x` that leave room for so many columns of answers."""
+    @property
+    def arrays(self) -> dict[str, np.memmap]:
+        """Under the names that `jaxem.fit` has for them."""
+        arrays = {"data": self.x, "weights": self.weights, "labels": self.labels}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def chunks(self, extra_columns: int = 0) -> Iterator[dict[str, np.ndarray]]:
+        """Copies of parts of `arrays`, which leave room for so many columns of answers."""
         from jaxem.cli.tables.sources import chunks
 
-        return chunks(self.x.filename, CHUNK_VALUES // (self.x.shape[1] + extra_columns) + 1)
+        size = CHUNK_VALUES // (self.x.shape[1] + extra_columns) + 1
+        for parts in zip(*(chunks(array.filename, size) for array in self.arrays.values()), strict=True):
+            yield dict(zip(self.arrays, parts, strict=True))
 
 
 @contextlib.contextmanager
@@ -63,13 +71,17 @@ def read_table(
 
     with tempfile.TemporaryDirectory(prefix="jaxem-", ignore_cleanup_errors=True) as folder:
         try:
-            with tqdm(
-                desc="jaxem: reading", unit=" rows", unit_scale=True, delay=1, leave=False, disable=not progress
-            ) as bar:
+            with progress_bar("reading", progress) as bar:
                 table = _read(open_source(Path(path), options), options, like, Path(folder), bar)
         except (TableError, *FAULTS) as error:
             raise TableError(f"{path}: {_explain(error, options)}") from error
         yield table
+
+
+def progress_bar(activity: str, shown: bool, n_rows: int | None = None) -> tqdm:
+    return tqdm(
+        None, f"jaxem: {activity}", n_rows, unit=" rows", unit_scale=True, delay=1, leave=False, disable=not shown
+    )
 
 
 def _read(source: Source, options: Options, like: Sequence[Column] | None, folder: Path, bar: tqdm) -> Table:

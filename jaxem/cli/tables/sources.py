@@ -60,10 +60,10 @@ def open_source(path: Path, options: Options) -> Source:
     return Parquet(path, options) if suffix in (".parquet", ".pq") else Text(path, options)
 
 
-def chunks(path: Any, size: int) -> Iterator[tuple[int, np.ndarray]]:
+def chunks(path: Any, size: int) -> Iterator[np.ndarray]:
     """Of a .npy file. A map that stayed open would keep every page that it has read in this process's memory."""
     for start in range(0, len(np.load(path, mmap_mode="r")), size):
-        yield start, np.array(np.load(path, mmap_mode="r")[start : start + size])
+        yield np.array(np.load(path, mmap_mode="r")[start : start + size])
 
 
 class Array(Source):
@@ -79,7 +79,7 @@ class Array(Source):
         self.single = [bool(np.can_cast(array.dtype, np.float32))] * len(self.head)
 
     def batches(self, as_text: dict[int, bool]) -> Iterator[list[Cells]]:
-        for _, rows in chunks(self._path, max(256, BATCH_CELLS // len(self.head))):
+        for rows in chunks(self._path, max(256, BATCH_CELLS // len(self.head))):
             columns = np.array(rows.reshape(len(rows), -1).T, float, order="C")
             yield [self._cells(columns[position], text) for position, text in as_text.items()]
 
