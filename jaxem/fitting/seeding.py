@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxem.core import hashing
@@ -20,11 +21,14 @@ from jaxem.kernels.reductions import group_means, squared_distances
 from jaxem.models.kmeans import KMeans, KMeansParams
 
 METHODS = ("kmeans", "kmeans++", "rows", "assignments")
+TURNS = ("kmeans", "kmeans++", "kmeans", "rows")
+REGRESSION_TURNS = ("kmeans", "assignments", "rows", "assignments")
+"""Lines that cross form no clusters."""
 LLOYD_STEPS = 10
 
 
 def seed(model: Model, points: Table, key: Array, method: str | None, n_starts: int) -> Any:
-    """Stacked parameters. With no `method`, the starts take turns at the ones that choose centers."""
+    """Stacked parameters. With no `method`, the starts take turns at several."""
     clustering = model.clustering(points.n_columns)
     if clustering is not None:
         return from_labels(model, points, _labels(clustering, points, key, method, n_starts))
@@ -63,9 +67,11 @@ def _labeled(points: Table, labels: Array) -> tuple[Table, Block]:
 @functools.partial(jax.jit, static_argnames=("method", "n_starts"))
 def _labels(model: Model, sample: Table, key: Array, method: str | None, n_starts: int) -> Array:
     seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), jnp.arange(n_starts))
+    at_random = hashing.below(model.n_alive(), seeds[:, None], jnp.arange(sample.n_rows)[None])
     if method == "assignments":
-        return hashing.below(model.n_alive(), seeds[:, None], jnp.arange(sample.n_rows)[None])
-    methods = [method or ("kmeans", "kmeans++", "kmeans", "rows")[start % 4] for start in range(n_starts)]
+        return at_random
+    turns = REGRESSION_TURNS if model.support().n_responses else TURNS
+    methods = [method or turns[start % len(turns)] for start in range(n_starts)]
     spread = jnp.array([each != "rows" for each in methods])
     steps = jnp.array([LLOYD_STEPS * (each == "kmeans") for each in methods])
     block, kmeans = sample.block(), KMeans(model.n_components, active=model.active)
@@ -80,7 +86,8 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
         centers = KMeansParams(_choose_rows(block, model.n_components, spread, seed))
         return kmeans.predict(lax.fori_loop(0, steps, lloyd, centers), points)
 
-    return for_each(one, (seeds, spread, steps), model, Dataset((points,)))
+    labels = for_each(one, (seeds, spread, steps), model, Dataset((points,)))
+    return jnp.where(np.array([each == "assignments" for each in methods])[:, None], at_random, labels)
 
 
 def _choose_rows(block: Block, n_centers: int, spread: Array, seed: Array) -> Array:

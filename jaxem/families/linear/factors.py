@@ -107,8 +107,10 @@ class FactorAnalyzer(LeastSquares):
 
     def floor(self, line: Line) -> Array:
         # Where the factors explain a column entirely, its noise stops at what their precision matrix can resolve.
-        explained = jnp.linalg.norm(lax.stop_gradient(line.coefficients[:, :, 1:]), axis=2)
-        return jnp.maximum(least_deviation(self.units, line.coefficients[:, :, 0]), 16 * epsilon() ** 0.5 * explained)
+        # Within a factor of 2 it stays put, since a floor that followed the loadings would lower the ELBO.
+        resolved = 16 * epsilon() ** 0.5 * jnp.linalg.norm(lax.stop_gradient(line.coefficients[:, :, 1:]), axis=2)
+        rounding = least_deviation(self.units, line.coefficients[:, :, 0])
+        return jnp.maximum(rounding, jnp.clip(line.deviation, resolved / 2, resolved))
 
     def regressor_scales(self, line: Line) -> Array:
         return jnp.ones(1 + self.rank)

@@ -95,6 +95,10 @@ class LeastSquares(Family):
         root = cholesky.floored_cholesky(gram, jnp.full_like(squares, 16 * epsilon() ** 0.5))
         whitened = contract("kab,kib->kai", cholesky.invert_lower(root), directions)
         step = contract("kda,kai->kdi", contract("kdi,kai->kda", statistics.cross, whitened), whitened)
+        # Steps within the rounding of the fitted values would jitter for ever, and far regressors magnify that.
+        size = 1 + jnp.abs(line.coefficients / self._units(line))[:, :, 1:].sum(2, keepdims=True)
+        idle = jnp.abs(step) * self.regressor_scales(line)[None, None] < 4 * epsilon() * size
+        step -= lax.stop_gradient(step * idle)
         moved = line._replace(coefficients=line.coefficients + step * line.deviation[:, :, None])
 
         # A variance cannot shrink by more than the sums resolve. The next step measures it in better units.
