@@ -42,6 +42,7 @@ class PCFG(Model):
     prior: DirichletPrior | None = None
 
     sequential = True
+    compile_cost = 2.5
     draws_lengths = True
 
     def __post_init__(self) -> None:
