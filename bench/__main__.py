@@ -4,7 +4,20 @@ import argparse
 import os
 from pathlib import Path
 
-from bench import command, curves, estimators, families, hmm, iteration, optima, recipe, report, scale, variants
+from bench import (
+    command,
+    curves,
+    estimators,
+    families,
+    grammar,
+    hmm,
+    iteration,
+    optima,
+    recipe,
+    report,
+    scale,
+    variants,
+)
 
 SUITES = {
     "iteration": iteration.near,
@@ -26,6 +39,8 @@ SUITES = {
     "estimators": estimators.estimators,
     "small_file": command.small_file,
     "large_file": command.large_file,
+    "grammar": grammar.speed,
+    "induction": grammar.induction,
 }
 
 

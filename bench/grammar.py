@@ -50,9 +50,11 @@ def speed(folder: Path) -> str:
 def induction(folder: Path) -> str:
     import jaxem
 
-    if "JAXEM_REFERENCE_DATA" not in os.environ:
-        raise SystemExit("Set JAXEM_REFERENCE_DATA to a folder that holds gum_brackets.txt, a bracketed sentence a line.")
-    sentences, gold, n_tags = read_corpus(Path(os.environ["JAXEM_REFERENCE_DATA"], "gum_brackets.txt"))
+    default = Path(os.environ.get("JAXEM_REFERENCE_DATA", "."), "gum_brackets.txt")
+    path = Path(os.environ.get("JAXEM_BRACKETED_CORPUS", default))
+    if not path.exists():
+        raise SystemExit("Set JAXEM_BRACKETED_CORPUS to a file with a sentence a line, such as ( ( DT NN ) VBZ ).")
+    sentences, gold, n_tags = read_corpus(path)
     model, n_words = jaxem.PCFG(*SYMBOLS, n_tags), sum(map(len, sentences))
     results = jaxem.fit(model, sentences, algorithm=jaxem.squarem(), restarts=RESTARTS, max_passes=PASSES).restarts
 
@@ -134,7 +136,9 @@ def _torch_struct(task: Task) -> Callable[[int], Any]:
     from torch_struct import CKY
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    size = max(1, PEER_FLOATS * (16 if device == "cuda" else 1) // (task.sentences.shape[1] ** 2 * task.rules.size // 4))
+    size = max(
+        1, PEER_FLOATS * (16 if device == "cuda" else 1) // (task.sentences.shape[1] ** 2 * task.rules.size // 4)
+    )
     batches = torch.tensor(task.sentences, device=device).split(size)
 
     def iterate(n: int) -> np.ndarray:
