@@ -73,8 +73,8 @@ def induction(folder: Path) -> str:
     rows += [[name, "", *[f"{f1(trees, gold):.1f}"] * 2] for name, trees in baselines.items()]
     return (
         f"{report.table(['trees', 'nats a word', 'F1, `predict`', 'F1, `predict_brackets`'], rows)}\n\n"
-        f"{len(sentences):,} sentences of up to {LONGEST} tags; {SYMBOLS[0]} + {SYMBOLS[1]} symbols; {PASSES} passes of "
-        f"SQUAREM. The correlation of the likelihood with the last column is {np.corrcoef(runs.T)[0, 2]:.2f}."
+        f"{len(sentences):,} sentences of up to {LONGEST} tags; {SYMBOLS[0]} + {SYMBOLS[1]} symbols; {PASSES} passes "
+        f"of SQUAREM. The correlation of the likelihood with the last column is {np.corrcoef(runs.T)[0, 2]:.2f}."
     )
 
 

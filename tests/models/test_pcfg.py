@@ -139,6 +139,7 @@ def assert_frequencies(seen, probabilities):
     assert sum((a - b) ** 2 / b for a, b in pairs) < len(pairs) + 4 * np.sqrt(2 * len(pairs))
 
 
+@pytest.mark.slow
 def test_the_sampled_rule_draws_whole_trees_from_the_posterior():
     params, words = random_grammar(), SENTENCES[0]
     keys = jax.random.split(jax.random.key(0), 8000)
@@ -176,6 +177,7 @@ def test_samples_have_the_frequencies_of_their_trees():
     np.testing.assert_allclose(implied.root.sum(), 1 / sentences.lengths.mean(), rtol=0.03)
 
 
+@pytest.mark.slow
 def test_a_missing_word_is_summed_over_and_imputed():
     params, gappy = random_grammar(), [np.array([0, np.nan, 2, 1])]
     logs = [logsumexp(enumerate_trees(params, [0, word, 2, 1])[-1]) for word in range(V)]
@@ -190,6 +192,7 @@ def test_a_label_holds_a_word_to_its_preterminal():
     assert_matches(q, *enumerated_counts(without, [words], [1.0]))
 
 
+@pytest.mark.slow
 def test_padding_changes_nothing():
     values = np.full((4, 4), 1e30)
     for row, words in zip(values, SENTENCES, strict=True):

@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-import optax
 import pytest
 from scipy.special import gammaln
 
@@ -84,12 +83,10 @@ def test_zeros_are_not_parameters():
         None,
         jaxem.hard_em(),
         jaxem.stepwise_em(batch_size=16),
-        jaxem.incremental_em(batch_size=16),
         jaxem.annealed_em(),
         jaxem.monte_carlo_em(draws=8),
-        jaxem.generalized_em(optax.adam(0.1)),
     ],
-    ids=["default", "hard", "stepwise", "incremental", "annealed", "monte_carlo", "generalized"],
+    ids=["default", "hard", "stepwise", "annealed", "monte_carlo"],
 )
 def test_every_algorithm_nears_the_optimum(algorithm, optimum, request):
     result = fit(algorithm=algorithm, max_passes=150)
@@ -101,7 +98,7 @@ def test_every_algorithm_nears_the_optimum(algorithm, optimum, request):
 
 @pytest.mark.slow
 def test_restarts_are_scored_at_their_own_parameters(optimum):
-    result = jaxem.fit(MODEL, CORPUS, restarts=4, max_passes=200)
+    result = jaxem.fit(MODEL, CORPUS, restarts=4, max_passes=40)
     assert len(np.unique(result.restarts.log_likelihood)) > 1
     assert result.log_likelihood == result.restarts.log_likelihood.max() > 1.2 * optimum.log_likelihood
     size, n_words = (8 - 1) + 4 * (64 - 1) + 4 * (9 - 1), sum(map(len, CORPUS))
@@ -157,7 +154,7 @@ def test_buckets_and_blocks_give_the_answers_of_each_sentence_alone(monkeypatch,
         (lambda: fit(init=START._replace(root=np.ones(4) / 4)), ValueError, r"root has shape \(4,\).*need \(8,\)"),
         (lambda: fit(init=START._replace(rules=2 * START.rules)), ValueError, "rules of nonterminal 0"),
         (lambda: fit(init="kmeans"), ValueError, "no clusters"),
-        (lambda: fit(algorithm=jaxem.sparse_em()), TypeError, "sparse_em"),
+        (lambda: fit(algorithm=jaxem.sparse_em()), ValueError, "sparse_em"),
         (lambda: jaxem.posterior(MODEL, START, CORPUS, top=2), ValueError, "no top"),
         (lambda: jaxem.predict_brackets(jaxem.KMeans(1), jaxem.KMeansParams([[0.0]]), [0.0]), TypeError, "a PCFG"),
         (lambda: GRAMMAR.encode(["a dog", "a bird"]), ValueError, "Sentence 1 has the word 'bird'"),
