@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxem.kernels import device
@@ -27,6 +28,8 @@ def diagonal(matrices: Array) -> Array:
 def invert_lower(factors: Array) -> Array:
     if factors.shape[-1] > narrow():
         return _each(_invert_one, factors)
+    if not device.on_cpu():
+        return _invert_by_doubling(factors)
     identity = jnp.eye(factors.shape[-1], dtype=factors.dtype)
     position = jnp.arange(len(identity))[None, :, None]
 
@@ -67,7 +70,20 @@ def _by_columns(matrices: Array, floor: Array) -> Array:
         rest = work - column[:, :, None] * jnp.where(position[None] > j, column, 0)[:, None, :]
         return jnp.where(position[None, None] == j, column[:, :, None], rest)
 
-    return lax.fori_loop(0, len(position), eliminate, matrices)
+    # Written out, a GPU's steps need no counter and no copy, and replay as one graph.
+    return lax.fori_loop(
+        0, len(position), eliminate, matrices, unroll=not device.on_cpu() and len(position) <= narrow()
+    )
+
+
+def _invert_by_doubling(factors: Array) -> Array:
+    """Join the inverses of diagonal blocks in pairs: a few launches for each doubling, not for each column."""
+    row, column = np.indices((1, *factors.shape[1:]))[1:]
+    inverse = jnp.where(row == column, 1 / diagonal(factors)[:, :, None], 0)
+    for level in range((factors.shape[-1] - 1).bit_length()):
+        between = jnp.where((row > column) & ((row ^ column) >> level == 1), factors, 0)
+        inverse -= contract("kij,kjl->kil", inverse, contract("kij,kjl->kil", between, inverse))
+    return inverse
 
 
 def _invert_one(factor: Array) -> Array:

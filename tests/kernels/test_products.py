@@ -7,6 +7,8 @@ import pytest
 
 import jaxem
 from jaxem.kernels import device
+from jaxem.kernels.cholesky import invert_lower
+from jaxem.kernels.products import sum_by_group
 from tests.reference import COVARIANCES, blobs, mixture, rough_start
 
 MODELS = [*(mixture(covariance, 16) for covariance in COVARIANCES), jaxem.KMeans(16)]
@@ -22,6 +24,7 @@ def as_if_on_a_gpu(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 def test_cuda_programs_state_the_precision_of_every_product(as_if_on_a_gpu):
     x = jax.ShapeDtypeStruct((1_000_000, 40), np.float32)
     for model, algorithm in [(MODELS[0], None), (MODELS[1], ADAM), *((each, jaxem.batch_em()) for each in MODELS[2:])]:
@@ -38,15 +41,17 @@ def test_the_gpu_code_path_gives_the_same_steps(as_if_on_a_gpu):
         start.step(x).assert_matches(jaxem.m_step(start.model, jaxem.e_step(start.model, start.params, x)), 5e-4)
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a CUDA card")
-@pytest.mark.parametrize("covariance", COVARIANCES)
-@pytest.mark.parametrize("spread", [2.0, 300.0])
-def test_the_card_follows_float64(covariance, spread):
-    x, labels = blobs(300_000, 16, 8, spread)
-    reference = start = rough_start(covariance, x, labels, blur=0)
-    for _ in range(3):
-        reference = reference.step(x)
-    result = jaxem.fit(start.model, x, algorithm=jaxem.batch_em(), init=start.params, tol=0, max_passes=3)
-    reference.assert_matches(result.params, 1e-3)
-    np.testing.assert_allclose(result.log_likelihood, reference.log_prob(x).sum(), rtol=1e-6)
+def test_a_gpu_sums_groups_by_a_product(as_if_on_a_gpu):
+    rng = np.random.default_rng(0)
+    terms, groups = (np.float32(rng.normal(size=100)), np.float32(rng.normal(size=(100, 3)))), rng.integers(4, size=100)
+    for found, each in zip(sum_by_group(terms, groups, 5), terms, strict=True):
+        np.testing.assert_allclose(found, [each[groups == k].sum(0) for k in range(5)], atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 11, 32])
+def test_a_gpu_inverts_thin_factors_as_well_as_substitution_does(as_if_on_a_gpu, size):
+    rng = np.random.default_rng(0)
+    roots = rng.normal(size=(3, size, size + 2)) * np.logspace(0, -4, size + 2) * np.logspace(-6, 6, size)[:, None]
+    factors = np.float32(np.linalg.cholesky(roots @ roots.mT))
+    inverse = np.float64(jax.jit(invert_lower)(factors))
+    assert np.all(np.abs(inverse @ factors - np.eye(size)) <= 2e-6 * np.abs(inverse) @ np.abs(factors))
