@@ -119,6 +119,7 @@ class Table:
         """`size` rows from `start`, or all of them."""
         size = self.n_rows if size is None else size
         x, weights, labels, numbers, lengths = self._per_row(lambda each: lax.dynamic_slice_in_dim(each, start, size))
+        x = device.as_stored(x) if size < self.n_rows else x
         weights = jnp.ones(size, float_type()) if weights is None else weights
         numbers = self._numbers(start + jnp.arange(size) if numbers is None else numbers)
         present = None if lengths is None else _present(x, weights, lengths)

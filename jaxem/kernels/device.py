@@ -3,6 +3,8 @@
 import os
 
 import jax
+from jax import Array
+from jax.experimental.layout import Layout, with_layout_constraint
 
 
 def device() -> jax.Device:
@@ -28,6 +30,11 @@ def memory_bytes() -> int | None:
 def chunk_values() -> int:
     """How many values of a stream to move to the device at a time."""
     return 2**23 if on_cpu() else 2**26
+
+
+def as_stored(rows: Array) -> Array:
+    """Pin the layout of rows cut from the data. A GPU's compiler would else transpose all the data to suit them."""
+    return rows if on_cpu() else with_layout_constraint(rows, Layout(tuple(range(rows.ndim))))
 
 
 def block_rows(width: int) -> int:
