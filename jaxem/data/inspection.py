@@ -17,6 +17,10 @@ from jaxem.data.arrays import narrowed
 from jaxem.data.dataset import Dataset
 from jaxem.data.input import Input
 from jaxem.data.table import Table
+from jaxem.kernels import device
+
+SORTED_ROWS = 2**20
+"""Up to so many, rows are told apart by sorting them all."""
 
 
 class Validity(NamedTuple):
@@ -80,9 +84,9 @@ def survey_of(data: Dataset) -> Survey:
 def inspect(model: Model, data: Dataset, points: Table, survey: Survey) -> Report:
     """All that must be known of the data before `model` is fitted to it."""
     n_needed = model.n_components if model.support().continuous else 1
-    n_distinct = _count_distinct(Dataset((points,))) if n_needed > 1 else jnp.asarray(1)
+    n_distinct = _count_distinct(Dataset((points,)), n_needed) if n_needed > 1 else jnp.asarray(1)
     if points.n_rows < data.size and n_needed > 1:
-        n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(data), lambda: n_distinct)
+        n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(data, n_needed), lambda: n_distinct)
     validity = validate(model, data)
     valid = jnp.stack(validity).all() & (n_distinct >= n_needed) & (survey.low <= survey.high).all()
     spread, size = survey.high - survey.low, jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
@@ -154,12 +158,26 @@ def _survey(table: Table) -> Survey:
     return Survey(*lax.reduce(tuple(jnp.where(absent, each, x) for each in starts), starts, extremes, (0,)))
 
 
-def _count_distinct(data: Dataset) -> Array:
+def _count_distinct(data: Dataset, enough: int) -> Array:
+    """The count is exact up to `enough`."""
+
     def fingerprints(block: Block) -> Array:
         words = lax.bitcast_convert_type(jnp.where(block.x == 0, 0, block.x), jnp.uint32).reshape(len(block.x), -1)
         return scramble(scramble(0, jnp.arange(words.shape[1]))[None], words).sum(1, dtype=jnp.uint32)
 
-    parts = lax.stop_gradient(data).each(lambda table: table.steps().map(fingerprints, table.n_columns))
+    def largest(table: Table) -> Array:
+        """Fingerprints that include the `enough` largest distinct ones, in memory that does not grow with the rows."""
+        if table.n_rows <= SORTED_ROWS:
+            return table.map(fingerprints, table.n_columns)
+        size = device.block_rows(table.n_columns)
+
+        def merge(number: Array, kept: Array) -> Array:
+            ordered = jnp.sort(jnp.concatenate([kept, fingerprints(table.block(number * size, size))]))
+            return jnp.sort(jnp.where(ordered == jnp.roll(ordered, 1), ordered[0], ordered))[-enough:]
+
+        return lax.fori_loop(0, -(-table.n_rows // size), merge, jnp.repeat(fingerprints(table.block(0, 1)), enough))
+
+    parts = lax.stop_gradient(data).each(lambda table: largest(table.steps()))
     ordered = jnp.sort(jnp.concatenate(parts))
     return 1 + jnp.sum(ordered[1:] != ordered[:-1])
 

@@ -80,3 +80,10 @@ def test_rare_distinct_rows_count_although_a_sample_misses_them():
 def test_a_model_that_takes_no_gaps_says_so(x):
     with pytest.raises(ValueError, match="NaN at row 7, column 1, and this model does not take missing values"):
         jaxem.fit(jaxem.KMeans(3), x)
+
+
+def test_distinct_rows_are_counted_among_too_many_to_sort():
+    x = np.zeros(2**20 + 5, np.float32)
+    x[[7, 600_000, 600_001, -1]] = 1, 2, 1, 3
+    with pytest.raises(ValueError, match="only 4 distinct rows"):
+        jaxem.init_params(jaxem.KMeans(5), x)
