@@ -149,8 +149,8 @@ class HMM(Model):
     def n_parameters(self, params: HMMParams) -> Any:
         """Probabilities of exactly 0 are the model's structure, and do not count."""
         possible = jnp.count_nonzero(params.initial) + jnp.count_nonzero(params.transitions)
-        possible = possible if trees.is_traced(possible) else int(possible)
-        return possible - (1 + self.n_states) + self.family.n_parameters(params.emissions)
+        count = possible - (1 + self.n_states) + self.family.n_parameters(params.emissions)
+        return count if trees.is_traced(count) else int(count)
 
     def adapt(self, points: Block, survey: Survey) -> Self:
         return dataclasses.replace(self, family=self.family.adapt(points, survey), floored=True)
@@ -169,7 +169,9 @@ class HMM(Model):
         if not self.has_statistics:
             return self._start(uniform, STICKINESS, self._mixture().random_start(points, block, key).components)
         # Random labels would tie each rare symbol to one state for good, so all states start from the pooled steps.
-        pooled = Mixture(self.family, 1).seed(points, block._replace(labels=jnp.zeros_like(block.numbers)))
+        pooled = Mixture(family=self.family, n_components=1).seed(
+            points, block._replace(labels=jnp.zeros_like(block.numbers))
+        )
         emissions = self.family.take(pooled.components, np.zeros(self.n_states, int))
         return self.perturbed(self._start(uniform, 0.0, emissions), key, 1.0)
 
@@ -211,7 +213,7 @@ class HMM(Model):
 
     def _mixture(self) -> Mixture:
         """The model of single steps."""
-        return Mixture(self.family, self.n_states, active=self.active)
+        return Mixture(family=self.family, n_components=self.n_states, active=self.active)
 
     def _alive(self) -> Array:
         return jnp.broadcast_to(self.alive(), self.n_states)
