@@ -20,11 +20,7 @@ def streaming(folder: Path) -> str:
     task, rows = gaussians("diag", UNIT, N_COLUMNS, N_COMPONENTS), []
     with tempfile.TemporaryDirectory() as scratch:
         for copies, streamed in ((1, False), (1, True), (10, True)):
-            path = Path(scratch, "rows.npy")
-            file = np.lib.format.open_memmap(path, "w+", np.float32, (copies * UNIT, N_COLUMNS))
-            file.reshape(copies, UNIT, N_COLUMNS)[:] = task.x
-            file.flush()
-            del file
+            path = _write(Path(scratch, "rows.npy"), task.x, copies)
             with worker() as call:
                 per_pass, default, peak = call(_measure, path, task.start, streamed, timeout=900)
             rate = copies * UNIT / per_pass
@@ -34,6 +30,13 @@ def streaming(folder: Path) -> str:
         for name, per_pass, rate, default, peak in rows
     ]
     return report.table(["rows", "s a pass", "rows a second", "of in memory", "default fit, s", "peak GB"], cells)
+
+
+def _write(path: Path, x: np.ndarray, copies: int) -> Path:
+    file = np.lib.format.open_memmap(path, "w+", np.float32, (copies * UNIT, N_COLUMNS))
+    file.reshape(copies, UNIT, N_COLUMNS)[:] = x
+    file.flush()
+    return path
 
 
 def _measure(path: Path, start: Gaussians, streamed: bool) -> tuple[float, float, float]:
@@ -53,12 +56,9 @@ def _measure(path: Path, start: Gaussians, streamed: bool) -> tuple[float, float
     data: Any = jaxem.Stream(path) if streamed else jax.device_put(np.load(path))
     init = jaxem.MixtureParams(start.weights, jaxem.GaussianParams(*start[1:]))
 
-    def fit(**options: Any) -> None:
-        jax.block_until_ready(jaxem.fit(model, data, **options))
-
-    def seconds(n: int) -> float:
-        return timed(lambda: fit(algorithm=jaxem.batch_em(), init=init, tol=0, max_passes=n))[0]
-
-    extra = 2 if path.stat().st_size > 5e9 else 8
-    _, short, long = map(seconds, (1, 1, 1 + extra))
-    return (long - short) / extra, timed(fit)[0], peak[0]
+    default = timed(lambda: jax.block_until_ready(jaxem.fit(model, data)))[0]
+    # Between two results there is a pass for the step, and a like one that scores it.
+    n_steps = 2 if path.stat().st_size > 5e9 else 4
+    results = jaxem.iterate(model, data, algorithm=jaxem.batch_em(), init=init, tol=0, max_passes=n_steps)
+    moments = [time.perf_counter() for _ in map(jax.block_until_ready, results)]
+    return min(np.diff(moments)) / 2, default, peak[0]

@@ -79,11 +79,11 @@ def _check_likelihood(
         there = model.constrain(trees.scale(direction, length), params)
         return there, log_prob(model, there, data).sum() + model.log_prior(there)
 
-    (here, objective), (near, nearby), (_, ahead), (_, behind) = map(along, (0.0, 1.0, 1e-3, -1e-3))
+    (here, objective), (near, nearby), (_, ahead), (_, behind) = map(along, (0.0, 1.0, 0.01, -0.01))
     _expect(_close(bound(here), objective, 1e-9 * unit), "The E step's bound is not the sum of log_prob.")
     rise = _flat(_slope(model, bound, params)) @ _flat(direction)
     message = "The ELBO and the likelihood differ in their gradients, so q is not the posterior."
-    _expect(_close(rise, (ahead - behind) / 2e-3, 1e-7 * unit), message)
+    _expect(_close(rise, (ahead - behind) / 0.02, 1e-7 * unit), message)
     _expect(bool(bound(near) <= nearby + 1e-9 * unit), "The ELBO exceeds the likelihood.")
 
 

@@ -146,16 +146,21 @@ def _counted(table: Table) -> Array | None:
 
 
 def _survey(table: Table) -> Survey:
-    def extremes(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        return jnp.minimum(a[0], b[0]), jnp.maximum(a[1], b[1])
-
-    x, infinity, counted = lax.stop_gradient(table.x).astype(float_type()), float_type().type(np.inf), _counted(table)
+    table = lax.stop_gradient(table)
     if table.sparse:
-        zeros = jnp.zeros(table.n_columns, x.dtype)
-        return Survey(zeros, zeros.at[x[:, :, 0].astype(jnp.int32)].max(x[:, :, 1]))
-    absent = jnp.isnan(x) if counted is None else jnp.isnan(x) | ~counted[:, None]
-    starts = infinity, -infinity
-    return Survey(*lax.reduce(tuple(jnp.where(absent, each, x) for each in starts), starts, extremes, (0,)))
+        zeros = jnp.zeros(table.n_columns, float_type())
+        return Survey(zeros, zeros.at[table.x[:, :, 0].astype(jnp.int32)].max(table.x[:, :, 1]))
+    size = min(table.n_rows, device.block_rows(64 * table.n_columns))
+
+    # Comparing whole blocks value by value vectorizes, and reducing along the rows does not.
+    def widen(number: Array, seen: Survey) -> Survey:
+        block = table.block(jnp.minimum(number * size, table.n_rows - size), size)
+        x = jnp.where(block.weights[:, None] > 0, block.x, jnp.nan)
+        return Survey(jnp.where(x < seen.low, x, seen.low), jnp.where(x > seen.high, x, seen.high))
+
+    infinity = jnp.full((size, table.n_columns), jnp.inf, float_type())
+    low, high = lax.fori_loop(0, -(-table.n_rows // size), widen, Survey(infinity, -infinity))
+    return Survey(low.min(0), high.max(0))
 
 
 def _count_distinct(data: Dataset, enough: int) -> Array:
