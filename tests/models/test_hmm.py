@@ -1,5 +1,7 @@
 """The recursions, against every path on short sequences and against a plain loop on long ones."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -151,3 +153,12 @@ def test_the_likelihood_and_the_elbo_have_one_gradient(chain, length):
     of_likelihood = jax.jit(jax.grad(lambda params: jaxem.log_prob(MODEL, params, x).sum()))(params)
     for ours, theirs in zip(*map(jax.tree.leaves, (of_likelihood, of_elbo)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5 * length)
+
+
+def test_no_step_of_a_recursion_copies_the_whole_chain():
+    """That would make the time quadratic in the length."""
+    program = jax.jit(jaxem.e_step).lower(MODEL, DENSE.params, np.ones(2048, np.int32)).compile().as_text()
+    bodies = set(re.findall(r"body=(%[\w.]+)", program))
+    loops = [part for part in program.split("\n\n") if part.split(" ", 1)[0] in bodies]
+    assert loops
+    assert not any(re.search(r"f32\[32,3,64\]\S* copy\(", loop) for loop in loops)

@@ -56,13 +56,16 @@ def smooth(transitions: Array, chain: Chain, weights: Array, lanes: Lanes) -> Sm
 def _overwrite(function: Callable, carry: Any, values: Array, others: Any, reverse: bool) -> tuple[Any, Array, Any]:
     """A scan of `function(carry, value, other)` whose first output replaces `values`, which spares the cache."""
 
-    def step(state: tuple[Any, Array], each: tuple[Array, Any]) -> tuple[tuple[Any, Array], Any]:
-        (carry, values), (time, other) = state, each
-        carry, value, kept = function(carry, lax.dynamic_index_in_dim(values, time, keepdims=False), other)
-        return (carry, lax.dynamic_update_index_in_dim(values, value, time, 0)), kept
+    # The next value is read after this one is written. In the other order, XLA may copy all of them at every step.
+    def step(state: tuple[Any, Array, Array], each: tuple[Array, Array, Any]) -> tuple[tuple[Any, Array, Array], Any]:
+        (carry, value, values), (time, next_time, other) = state, each
+        carry, value, kept = function(carry, value, other)
+        values = lax.dynamic_update_index_in_dim(values, value, time, 0)
+        return (carry, lax.dynamic_index_in_dim(values, next_time, keepdims=False), values), kept
 
     times = jnp.arange(len(values), dtype=jnp.uint32)
-    (carry, values), kept = lax.scan(step, (carry, values), (times, others), reverse=reverse)
+    start, steps = (carry, values[-1 if reverse else 0], values), (times, jnp.roll(times, 1 if reverse else -1), others)
+    (carry, _, values), kept = lax.scan(step, start, steps, reverse=reverse)
     return carry, values, kept
 
 
