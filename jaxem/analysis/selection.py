@@ -135,7 +135,7 @@ def _kind(model: Model) -> Any:
     except TypeError:
         return id(model)
     numbers = [np.asarray(leaf).tolist() for leaf in jax.tree.leaves(model)]
-    return structure, jax.tree.structure(model).num_leaves, numbers, ((model.n_components - 1) // FEW).bit_length()
+    return structure, numbers, ((model.n_components - 1) // FEW).bit_length()
 
 
 def _trimmed(model: Model, result: Result, n_components: int) -> Result:

@@ -18,8 +18,8 @@ BatchSize = int | Literal["auto"] | None
 class Minibatch(NamedTuple):
     """Batch `number` of the shuffles that `seed` names. Each pass's worth of batches holds every row once."""
 
-    number: Array
-    seed: Array
+    number: Any
+    seed: Any
 
 
 class Focus(NamedTuple):

@@ -27,6 +27,11 @@ class Expectation(NamedTuple):
     params: Any
     """The parameters that the statistics and the bound were taken at."""
 
+    @classmethod
+    def of(cls, sums: Any, params: Any) -> Expectation:
+        """From the fields that add up."""
+        return cls._make((*sums, params))
+
     def times(self, factor: ArrayLike) -> Expectation:
         """The expectation of `factor` copies of the rows."""
         return Expectation(*trees.scale(self[:3], factor), self.params)

@@ -18,7 +18,6 @@ from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Rule
 from jaxem.core.status import Status
 from jaxem.core.support import Support
-from jaxem.core.trees import internal
 
 NO_CLOSED_FORM = "has no closed-form M step. Leave out the algorithm, or use generalized_em."
 
@@ -27,9 +26,9 @@ NO_CLOSED_FORM = "has no closed-form M step. Leave out the algorithm, or use gen
 class Restrictions:
     """What one fit asks of a model, beyond its definition."""
 
-    fixed: Any = internal()
+    fixed: Any = dataclasses.field(default=None, kw_only=True, repr=False)
     """Masks of the parameters to leave as they are."""
-    active: Array | None = internal()
+    active: Any = dataclasses.field(default=None, kw_only=True, repr=False)
     """How many components may have weight. It is a leaf, so that one compiled program serves every number."""
 
 

@@ -59,8 +59,8 @@ class Dataset:
         return Dataset(tuple(dataclasses.replace(table, **fields) for table in self.tables), self.mesh)
 
     def expect(self, model: Model, params: Any, rule: Rule, key: Array | None = None) -> Expectation:
-        return Expectation(
-            *self.total(lambda table, *asked: table.expect(*asked)[:3], model, params, rule, key), params
+        return Expectation.of(
+            self.total(lambda table, *asked: table.expect(*asked)[:3], model, params, rule, key), params
         )
 
     def total(self, function: Callable[..., T], *shared: Any) -> T:

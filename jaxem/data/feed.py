@@ -1,6 +1,7 @@
 """Data whose passes the host drives: because it is streamed, or because other processes hold part of it."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -38,7 +39,7 @@ class Census(NamedTuple):
     n_labeled_chunks: int = 0
 
     def plus(self, other: "Census") -> "Census":
-        return Census(*(own + theirs for own, theirs in zip(self, other, strict=True)))
+        return Census(*map(operator.add, self, other))
 
 
 class Feed:
@@ -141,9 +142,8 @@ class Feed:
         number, seed = map(int, which)
 
         def fetch(number: int) -> Future[Dataset | None]:
-            return chunks.in_background(
-                self._workers, lambda: self._gather(batch_size, Minibatch(number, np.uint32(seed)))
-            )  # type: ignore[arg-type]
+            batch = Minibatch(np.int32(number), np.uint32(seed))
+            return chunks.in_background(self._workers, lambda: self._gather(batch_size, batch))
 
         wanted = self._coming.get((batch_size, number, seed)) or fetch(number)
         self._coming = {(batch_size, number + 1, seed): fetch(number + 1)}
@@ -204,7 +204,7 @@ def _count(chunk: Input) -> Census:
     weights = np.broadcast_to(np.asarray(1.0 if chunk.weights is None else chunk.weights, float), chunk.n_rows)
     if chunk.layout is not None and chunk.sequential:
         weights = np.repeat(weights, chunk.layout.lengths)
-    return Census(chunk.n_rows, np.count_nonzero(weights), weights.sum(), chunk.labels is not None)
+    return Census(chunk.n_rows, int(np.count_nonzero(weights)), weights.sum(), chunk.labels is not None)
 
 
 def _widest(surveys: list[Any]) -> Any:

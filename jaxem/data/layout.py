@@ -101,14 +101,13 @@ def _by_length(model: Model, given: Input, flat: Table, steady: bool) -> tuple[T
             return values[np.minimum(starts[rows, None] + np.arange(span), len(values) - 1)]
 
         weights = None if given.weights is None else given.weights[rows]
-        numbers = None if everything else rows.astype(np.int32)
+        numbers: Any = None if everything else rows.astype(np.int32)
         if given.sparse:
             real = np.arange(span) < own[:, None]
             real = real if weights is None or is_traced(weights) else real & (np.asarray(weights) > 0)[:, None]
             labels = None if given.labels is None else given.labels[rows]
-            return Table(
-                np.where(real[:, :, None], spread(flat.x), 0), weights, labels, numbers, columns=given.n_columns
-            )
+            entries: Any = np.where(real[:, :, None], spread(flat.x), 0)
+            return Table(entries, weights, labels, numbers, columns=given.n_columns)
         labels = None if given.labels is None else spread(given.labels)
         return Table(spread(flat.x), weights, labels, numbers, filler, own, gaps=flat.gaps)
 

@@ -26,6 +26,6 @@ def serve(
     def share(table: Table, which: Minibatch, *asked: Any) -> Any:
         return minibatch(table, data.n_rows, batch_size, which).expect(*asked)[:3]
 
-    return Expectation(*data.total(share, which, model, params, rule, key), params).times(
+    return Expectation.of(data.total(share, which, model, params, rule, key), params).times(
         count_batches(data.n_rows, batch_size)
     ), None

@@ -37,7 +37,7 @@ class Table:
     filler: Array | None = None
     """Its first row stands in for rows of weight 0 and for steps that are not there, whose values might overflow."""
     lengths: Array | None = None
-    first: Array | None = None
+    first: Any = None
     """Its first entry is added to the rows' numbers."""
     gaps: int | None = static(default=0)
     columns: int | None = static(default=None)

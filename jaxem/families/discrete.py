@@ -73,7 +73,7 @@ class Discrete(Tabular):
         uniform = numbers.as_floats(exists / exists.sum(1, keepdims=True))
         return self.params(jnp.broadcast_to(uniform, (n_components, *exists.shape)))
 
-    def sample(self, params: Any, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: Any, key: Array, components: Array, covariates: Array | None) -> Array:
         upper = jnp.cumsum(self.table(params), axis=2)
         n_columns, n_categories = upper.shape[1:]
         which = components[:, None], jnp.arange(n_columns)[None]

@@ -122,7 +122,7 @@ class ExponentialFamily(Family):
         natural = self.from_moments(jnp.average(self._features(block.x)[:, 1:-1], 0, block.weights))
         return ExponentialFamilyParams(jnp.broadcast_to(natural, (n_components, len(natural))))
 
-    def sample(self, params: ExponentialFamilyParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: ExponentialFamilyParams, key: Array, components: Array, covariates: Array | None) -> Array:
         if self.draw is None:
             raise ValueError("To sample from an ExponentialFamily, give it draw(key, natural).")
         return jax.vmap(self.draw)(jax.random.split(key, len(components)), params.natural[components])

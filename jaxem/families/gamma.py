@@ -62,8 +62,11 @@ class Gamma(Family):
         center = lax.stop_gradient(jnp.exp(jnp.log(mean).mean(0, keepdims=True)))
         # In the linear form, terms of this size nearly cancel.
         at_risk = jnp.max(shape * (1 + jnp.abs(jnp.log(mean / center)))) > min(2**20, 2**-14 / epsilon())
-        forms = [lambda: _linear(shape, mean, center, log_weights), lambda: _centered(shape, mean, log_weights)]
-        return escalate(at_risk, [lambda form=form: use(form()) for form in forms])  # type: ignore[misc]
+        forms = [
+            lambda: use(_linear(shape, mean, center, log_weights)),
+            lambda: use(_centered(shape, mean, log_weights)),
+        ]
+        return escalate(at_risk, forms)
 
     def expected_log_prob(self, params: GammaParams, statistics: Ratios) -> Array:
         _, observed, first, gap = statistics
@@ -148,7 +151,7 @@ class Gamma(Family):
     def impute(self, params: GammaParams, x: Array, responsibilities: Array, n_gaps: int) -> Array:
         return contract_rows("kn,kd->nd", responsibilities, _mean(params))
 
-    def sample(self, params: GammaParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: GammaParams, key: Array, components: Array, covariates: Array | None) -> Array:
         return jax.random.gamma(key, params.shape[components]) / params.rate[components]
 
 

@@ -199,6 +199,6 @@ class Independent(Family):
             self._each("impute", params, self._split(x), responsibilities=responsibilities, n_gaps=n_gaps)
         )
 
-    def sample(self, params: tuple[Any, ...], key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: tuple[Any, ...], key: Array, components: Array, covariates: Array | None) -> Array:
         keys = jax.random.split(key, len(params))
         return self._join(self._each("sample", params, keys, components=components, covariates=None))

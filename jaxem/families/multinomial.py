@@ -66,7 +66,7 @@ class Multinomial(Tabular):
             scores, collect = form.read(x)
             return scores + orderings[None], lambda q: (collect(q), (q * orderings[None]).sum(1))
 
-        return use(Form(read, lambda sums: Tallies(*form.finish(sums[0]), base=sums[1]), form.width))
+        return use(Form(read, lambda sums: Tallies._make((*form.finish(sums[0]), sums[1])), form.width))
 
     def params(self, table: Array) -> MultinomialParams:
         return MultinomialParams(table)
@@ -102,7 +102,7 @@ class Multinomial(Tabular):
         n_columns = self.n_columns or block.x.shape[1]
         return MultinomialParams(jnp.full((n_components, n_columns), 1 / n_columns, block.x.dtype))
 
-    def sample(self, params: MultinomialParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: MultinomialParams, key: Array, components: Array, covariates: Array | None) -> Array:
         if self.n_trials is None:
             raise ValueError("To sample from a Multinomial, give it n_trials, the total of each row.")
         return jax.random.multinomial(key, self.n_trials, params.probs[components]).astype(int)

@@ -122,7 +122,7 @@ class Poisson(Family):
     def impute(self, params: PoissonParams, x: Array, responsibilities: Array, n_gaps: int) -> Array:
         return contract_rows("kn,kd->nd", responsibilities, params.rate)
 
-    def sample(self, params: PoissonParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: PoissonParams, key: Array, components: Array, covariates: Array | None) -> Array:
         return jax.random.poisson(key, params.rate[components])
 
 

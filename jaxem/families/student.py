@@ -186,7 +186,7 @@ class StudentT(Family):
     def collapsed(self, params: StudentTParams) -> Array:
         return self._normal.collapsed(params.normal)
 
-    def sample(self, params: StudentTParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: StudentTParams, key: Array, components: Array, covariates: Array | None) -> Array:
         normal_key, scale_key = jax.random.split(key)
         centered = params.normal._replace(mean=jnp.zeros_like(params.mean))
         shape = params.dof[components, None] / 2

@@ -43,7 +43,7 @@ def advance(model: Model, algorithm: Algorithm, runs: Run, feed: Feed, limits: L
     return runs, bool(np.any(_steps_allowed(runs, limits, n_batches)))
 
 
-def conclude(model: Model, algorithm: Algorithm, runs: Run, feed: Feed, glimpse: Table, unfinished: Array) -> Verdict:
+def conclude(model: Model, algorithm: Algorithm, runs: Run, feed: Feed, glimpse: Table, unfinished: Any) -> Verdict:
     def expect(request: Request, labeled: bool) -> Expectation:
         shared = jax.tree.map(lambda leaf: jax.numpy.stack([leaf] * len(runs.status)), request[1:])
         return _serve(model, Request(request.params, *shared), feed, labeled)
@@ -67,7 +67,7 @@ def _serve(
     )
     if sums is None:  # No row of this minibatch has weight.
         return jax.vmap(functools.partial(zero_expectation, model))(requests.params)
-    return Expectation(*sums, requests.params)
+    return Expectation.of(sums, requests.params)
 
 
 @jax.jit

@@ -64,7 +64,7 @@ def expect(
     sums = source.total(lambda data: on(data)[:3])
     if sums is None:
         raise ValueError("All weights are zero.")
-    return Expectation(*jax.device_put(sums), model.check_shapes(params, None))
+    return Expectation.of(jax.device_put(sums), model.check_shapes(params, None))
 
 
 def elbo(model: Model, params: Any, q: Expectation, data: Any = None, **options: Any) -> Array:

@@ -179,7 +179,7 @@ class KMeans(Model):
     def predict(self, params: KMeansParams, rows: Rows) -> Array:
         return self._scored(params, rows.map, lambda closeness, _: argmax(closeness))
 
-    def sample(self, params: KMeansParams, key: Array, n: int, covariates: None) -> tuple[Array, Array]:
+    def sample(self, params: KMeansParams, key: Array, n: int, covariates: Array | None) -> tuple[Array, Array]:
         raise TypeError("KMeans has no variance to sample with. Use Mixture(Gaussian('spherical'), n_components).")
 
     def _scored(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:

@@ -309,5 +309,5 @@ class LatentModel(Model):
 
         return rows.map(answer, self._width(params))
 
-    def sample(self, params: Any, key: Array, n: int, covariates: None) -> tuple[Any, Any]:
+    def sample(self, params: Any, key: Array, n: int, covariates: Array | None) -> tuple[Any, Any]:
         raise TypeError("A LatentModel knows only its log joint, and cannot draw rows from it.")

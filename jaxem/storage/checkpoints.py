@@ -29,7 +29,7 @@ class Saved(NamedTuple):
         """In the structure of the runs `like`, however many those are."""
 
         def revive(name: str, shape: Any) -> Any:
-            leaf = self.leaves.get(name)
+            leaf: Any = self.leaves.get(name)
             if leaf is not None and _is_key(shape):
                 leaf = jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(shape))
             if leaf is None or (leaf.shape[1:], leaf.dtype) != (shape.shape[1:], shape.dtype):

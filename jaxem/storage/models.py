@@ -80,7 +80,7 @@ def _encode(node: Any, arrays: list[np.ndarray]) -> Any:
     if dataclasses.is_dataclass(node):
         fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node) if field.repr}
     else:
-        fields = node._asdict() if isinstance(node, tuple) else vars(node)
+        fields = node._asdict() if hasattr(node, "_asdict") else vars(node)
     return {"class": type(node).__name__, "fields": {name: _encode(each, arrays) for name, each in fields.items()}}
 
 

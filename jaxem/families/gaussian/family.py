@@ -232,7 +232,7 @@ class Gaussian(Family):
     def impute(self, params: GaussianParams, x: Array, responsibilities: Array, n_gaps: int) -> Array:
         return self._type.impute(params.mean, self._type.scale(params), x, responsibilities, n_gaps)
 
-    def sample(self, params: GaussianParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: GaussianParams, key: Array, components: Array, covariates: Array | None) -> Array:
         scale = self._type.scale(params)
         z = jax.random.normal(key, (len(components), params.mean.shape[1]), params.mean.dtype)
         if self._type.shared:

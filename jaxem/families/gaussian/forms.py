@@ -34,7 +34,7 @@ def with_form(
     def centered(components: tuple[Array, Array, Array]) -> Form:
         return covariance.gappy_form(*components, n_gaps) if n_gaps else covariance.centered_form(*components)
 
-    if load * mean.size <= SMALL or not covariance.expands_well(*mean.shape, n_gaps > 0):
+    if load * mean.size <= SMALL or not covariance.expands_well(len(mean), mean.shape[1], n_gaps > 0):
         return use(centered(components))
 
     center, risk = _center_and_risk(covariance, *lax.stop_gradient((mean, scale, whitener)))

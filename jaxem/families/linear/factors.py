@@ -149,7 +149,7 @@ class FactorAnalyzer(LeastSquares):
     def collapsed(self, params: FactorAnalyzerParams) -> Array:
         return any_at_floor(self.units, jnp.sqrt(params.noise), least_deviation(self.units, params.mean))
 
-    def sample(self, params: FactorAnalyzerParams, key: Array, components: Array, covariates: None) -> Array:
+    def sample(self, params: FactorAnalyzerParams, key: Array, components: Array, covariates: Array | None) -> Array:
         def draw(row: tuple[Array, Array]) -> Array:
             mean, loadings, noise = take(params, row[0])
             z = jax.random.normal(row[1], (self.rank + len(mean),), mean.dtype)

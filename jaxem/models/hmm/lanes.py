@@ -6,7 +6,7 @@ keep the device busy, a chunk of one. Chunks are joined by their transfer matric
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -51,7 +51,7 @@ class Lanes(NamedTuple):
     def n_steps(self) -> int:
         return -(-self.span // self.n_chunks)
 
-    def fold(self, values: Array, fill: float | None = 0) -> Array:
+    def fold(self, values: Any, fill: float | None = 0) -> Array:
         """From (sequences, span, ...) to (steps, lanes, ...). With `fill=None`, the last step fills the last chunk."""
         shape = len(values), self.n_chunks * self.n_steps - self.span, *values.shape[2:]
         tail = jnp.broadcast_to(values[:, -1:] if fill is None else jnp.asarray(fill, values.dtype), shape)

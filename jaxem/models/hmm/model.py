@@ -84,8 +84,12 @@ class HMM(Model):
 
     def maximize(self, q: Expectation) -> HMMParams:
         old, fixed = q.params.emissions, self.masks(q.params).emissions
-        path = map(Simplex.maximize, self._simplices(q.params), q.statistics[:2], self._pseudocounts(q.params))
-        return HMMParams(*path, self.family.hold(fixed, old, self.family.maximize(old, q.statistics.emissions, fixed)))
+        initial, transitions = map(
+            Simplex.maximize, self._simplices(q.params), q.statistics[:2], self._pseudocounts(q.params)
+        )
+        return HMMParams(
+            initial, transitions, self.family.hold(fixed, old, self.family.maximize(old, q.statistics.emissions, fixed))
+        )
 
     def restate(self, q: Expectation, params: HMMParams) -> HMMStatistics:
         emissions = self.family.restate(q.statistics.emissions, q.params.emissions, params.emissions)
@@ -103,8 +107,8 @@ class HMM(Model):
 
     def constrain(self, free: tuple[Any, ...], reference: HMMParams) -> HMMParams:
         old, fixed = reference.emissions, self.masks(reference).emissions
-        path = map(Simplex.constrain, self._simplices(reference), free[:2])
-        return HMMParams(*path, self.family.hold(fixed, old, self.family.constrain(free[2], old)))
+        initial, transitions = map(Simplex.constrain, self._simplices(reference), free[:2])
+        return HMMParams(initial, transitions, self.family.hold(fixed, old, self.family.constrain(free[2], old)))
 
     def holding(self, params: HMMParams, fixed: Any) -> Self:
         held = super().holding(params, fixed)

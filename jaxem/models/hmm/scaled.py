@@ -4,6 +4,7 @@ Scaling drops whatever is far less likely than the best state so far. That is sa
 for it later, so every transition must be at least `floor()`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -102,4 +103,4 @@ def _apply(matrix: Array, vectors: Array) -> Array:
     if len(matrix) > FEW_STATES:
         return contract_rows("ij,j...->i...", matrix, vectors)
     columns = matrix.T.reshape(*matrix.shape, *[1] * (vectors.ndim - 1))
-    return sum(column * vector[None] for column, vector in zip(columns, vectors, strict=True))
+    return functools.reduce(jnp.add, (column * vector[None] for column, vector in zip(columns, vectors, strict=True)))

@@ -67,7 +67,7 @@ def inside_outside(ring: Semiring, root: Array, rules: Array, sentences: Sentenc
     *uses, leaks = map(ring.uses, factors, trees.add(direct, to_factors(of_parts)[0]))
 
     bounds = total + (scales[np.arange(len(lengths)), 0, lengths - 1] + peaks.sum((1, 2)))
-    return bounds, trees.scale(Uses(*uses, ring.uses(values, outside)), unit), divide(leaks, shares)
+    return bounds, trees.scale(Uses._make((*uses, ring.uses(values, outside))), unit), divide(leaks, shares)
 
 
 def right_children(chart: Array, width: Array) -> Array:
