@@ -19,7 +19,7 @@ from jaxem.data.input import Input
 from jaxem.data.table import Table
 from jaxem.kernels import device
 
-SORTED_ROWS = 2**20
+SORTED_ROWS = 2**19
 """Up to so many, rows are told apart by sorting them all."""
 
 

@@ -18,9 +18,15 @@ def contract(subscripts: str, *operands: Array) -> Array:
 
 def contract_rows(subscripts: str, a: Array, b: Array) -> Array:
     """An `einsum` over a block of rows. Six bfloat16 products on tensor cores are as accurate as float32."""
-    if a.dtype == jnp.float32 and device.has_bfloat16_cores():
+    # In a program for several devices, XLA forgets the algorithm and falls back on its default (seen with jax 0.11.2).
+    if a.dtype == jnp.float32 and device.has_bfloat16_cores() and not _on_several_devices(a, b):
         return jnp.einsum(subscripts, a, b, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X6)
     return contract(subscripts, a, b)
+
+
+def _on_several_devices(*operands: Array) -> bool:
+    meshes = jax.sharding.get_abstract_mesh(), *(jax.typeof(each).sharding.mesh for each in operands)
+    return any(mesh.size > 1 for mesh in meshes)
 
 
 def sum_by_group(terms: T, groups: Array, n_groups: int) -> T:

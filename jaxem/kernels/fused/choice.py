@@ -53,13 +53,15 @@ def fused_or(
         return plain()
     expansion = expand()
     features, (n_components, n_features) = expansion.features, expansion.coefficients.shape
-    on_chip = (stored[0].shape[1], features) if isinstance(features, Features) else (n_features - 1, Linear())
-    if n_features == 1 or not fits(on_chip[0], n_components, on_chip[1]):
+    n_columns, on_chip = (
+        (stored[0].shape[1], features) if isinstance(features, Features) else (n_features - 1, Linear())
+    )
+    if n_features == 1 or not fits(n_columns, n_components, on_chip) or _partitioned(stored[0], expansion.coefficients):
         return plain()
 
     def run(x: Array, weights: Array | None) -> tuple[Array, Array]:
         operands = lax.stop_gradient((x, weights, expansion.center, expansion.coefficients))
-        return fused_sums(*operands, on_chip[1], hard=isinstance(rule, Hard))
+        return fused_sums(*operands, on_chip, hard=isinstance(rule, Hard))
 
     def run_on_block(block: Block) -> tuple[Array, Array]:
         return run(features(block.x)[:, 1:], block.weights)
@@ -94,6 +96,12 @@ def requested() -> bool:
     if value not in ("0", "1"):
         raise ValueError(f"The environment variable JAXEM_FUSED must be 0 or 1, not {value!r}.")
     return value == "1"
+
+
+def _partitioned(*operands: Array) -> bool:
+    """Whether XLA is left to spread the work over devices, as it cannot a kernel's. Under `shard_map` it is not."""
+    meshes = [jax.typeof(each).sharding.mesh for each in operands]
+    return any(mesh.shape[axis] > 1 for mesh in meshes for axis in (*mesh.auto_axes, *mesh.explicit_axes))
 
 
 @jax.custom_jvp
