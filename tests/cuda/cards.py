@@ -57,6 +57,11 @@ class Program(NamedTuple):
         """The instructions with this opcode, such as "all-reduce", whether or not they are asynchronous."""
         return len(re.findall(rf"\s{operation}(?:-start)?\(", self.text))
 
+    def largest_dimension(self):
+        """Of any array that the program writes to memory."""
+        written = re.findall(r" = (.*?) (?:fusion|copy|custom-call|sort)\(", self.text)
+        return max(int(size) for each in written for size in re.findall(r"(?<=[\[,])\d+(?=[\],])", each))
+
     @property
     def coarse_products(self):
         """The matrix products that may round float32 operands to TF32."""

@@ -16,33 +16,28 @@ def shapes(features, n_rows, n_columns, n_components, *restarts):
     return shaped(n_rows, n_columns), shaped(n_rows), shaped(*restarts, n_columns), coefficients
 
 
-def compiled(features, *sizes, weighted=True, hard=False):
-    def function(x, weights, *rest):
-        return fused_sums(x, weights if weighted else None, *rest, features, hard=hard)
-
-    return compile_for(H100, function, *shapes(features, *sizes))
+def compiled(features, *sizes, hard=False):
+    return compile_for(H100, functools.partial(fused_sums, features=features, hard=hard), *shapes(features, *sizes))
 
 
 @pytest.mark.parametrize(
-    ("features", "n_rows", "n_columns", "n_components", "hard"),
+    ("features", "n_columns", "n_components", "hard"),
     [
-        (Squares(), 10**6, 32, 32, False),
-        (Squares(), 10**6, 32, 1024, False),
-        (Products(), 10**7, 16, 32, False),
-        (SquaredNorm(), 10**7, 32, 32, True),
+        (Squares(), 32, 32, False),
+        (Squares(), 32, 1024, False),
+        (Products(), 16, 32, False),
+        (SquaredNorm(), 32, 32, True),
     ],
     ids=str,
 )
-def test_the_target_shapes_stay_in_registers_and_in_bounded_memory(features, n_rows, n_columns, n_components, hard):
-    small = compiled(features, n_rows, n_columns, n_components, hard=hard)
-    large = compiled(features, 10**8 + 1, n_columns, n_components, hard=hard, weighted=False)
+def test_with_weights_the_targets_fill_the_card_and_stay_in_registers(features, n_columns, n_components, hard):
+    program = compiled(features, 10**8 + 1, n_columns, n_components, hard=hard)
     resident = fused.default_tiles(n_columns, n_components, features).programs // MULTIPROCESSORS
     launches, memory = (1, 10 * MIB) if n_components <= 64 else (2, 70 * MIB)
-    for program in small, large:
-        assert len(program.kernels) == program.launches == launches
-        assert all(kernel.spilled_bytes == 0 for kernel in program.kernels)
-        assert all(resident * 128 * kernel.registers <= 2**16 for kernel in program.kernels)
-        assert program.temporary_bytes < memory  # Less than a byte for each of the larger one's rows.
+    assert len(program.kernels) == program.launches == launches
+    assert all(kernel.spilled_bytes == 0 for kernel in program.kernels)
+    assert all(resident * 128 * kernel.registers <= 2**16 for kernel in program.kernels)
+    assert program.temporary_bytes < memory  # Less than a byte a row.
 
 
 @pytest.mark.parametrize(

@@ -84,12 +84,16 @@ def draw(features, n_rows, n_columns, n_components, weighted=True, seed=0):
     return Problem(x, weights, center, coefficients, features)
 
 
+def few_programs(problem, **sizes):
+    tiles = fused.default_tiles(problem.x.shape[1], len(problem.coefficients), problem.features)
+    return dataclasses.replace(tiles, **{"programs": 2, **sizes})
+
+
 @pytest.fixture
 def interpreted(capsys):
     def run(x, weights, center, coefficients, features, hard=False, **sizes):
-        tiles = fused.default_tiles(x.shape[1], len(coefficients), features)
-        tiles = dataclasses.replace(tiles, **{"programs": 2, **sizes})
-        return fused_sums(x, weights, center, coefficients, features, hard=hard, tiles=tiles, interpret=interpreter())
+        problem = Problem(x, weights, center, coefficients, features)
+        return fused_sums(*problem, hard=hard, tiles=few_programs(problem, **sizes), interpret=interpreter())
 
     yield run
     jax.effects_barrier()
@@ -281,6 +285,16 @@ def test_the_card_follows_float64(arguments, hard):
     problem.assert_matches(result, hard)
     # The order of every sum is fixed, so any difference is a race.
     np.testing.assert_array_equal(fused_sums(*problem, hard=hard)[0], result[0])
+
+
+@pytest.mark.gpu
+@needs_hopper
+@pytest.mark.parametrize("hard", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_the_card_on_cases_small_enough_for_a_sanitizer(case, hard):
+    *arguments, sizes = CASES[case]
+    problem = draw(*arguments).without_near_ties() if hard and arguments[3] > 1 else draw(*arguments)
+    problem.assert_matches(fused_sums(*problem, hard=hard, tiles=few_programs(problem, **sizes)), hard)
 
 
 @pytest.mark.gpu
