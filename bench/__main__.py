@@ -9,6 +9,7 @@ from bench import (
     curves,
     estimators,
     families,
+    gpu,
     grammar,
     hmm,
     iteration,
@@ -39,6 +40,8 @@ SUITES = {
     "estimators": estimators.estimators,
     "small_file": command.small_file,
     "large_file": command.large_file,
+    "gpu": gpu.gpu,
+    "gpu_tiles": gpu.tiles,
     "grammar": grammar.speed,
     "induction": grammar.induction,
 }
