@@ -133,6 +133,8 @@ def compare(
     if tol is not None:
         check_number("tol", tol, lambda nats: nats >= 0, "at least 0")
     named = _by_name(algorithms)
+    if isinstance(model, Model) and not (model.has_likelihood and model.closed_form):
+        raise TypeError("compare measures likelihoods against batch EM's, so it needs those, and a closed-form M step.")
     if held_out is not None:
         checked_data(model, take_in(model, held_out))
     problem, key, init = prepare(model, take_in(model, data, weights, labels), key, init, restarts)

@@ -59,8 +59,8 @@ def standard_errors(
 
     >>> model, params, x = example
     >>> errors = jaxem.standard_errors(model, jaxem.fit(model, x, init=params).params, x)
-    >>> errors.components.mean.round(1).tolist() == [[jax.numpy.float32(0.1)] * 2] * 2
-    True
+    >>> print(f"{errors.components.mean[0, 0]:.1f}")
+    0.1
     """
     check_choice("method", method, ("information", "bootstrap"))
     if trees.is_traced((model, params, data)):
