@@ -30,10 +30,9 @@ def main(arguments: Sequence[str] | None = None, cache: Path | None = None) -> i
     try:
         import jax
 
-        from jaxem.cli.cache import keep_programs_in
-
         if cache is not None:
-            keep_programs_in(cache)
+            jax.config.update("jax_compilation_cache_dir", str(cache))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         with jax.enable_x64(flags.dtype == "float64"):
             importlib.import_module(f"jaxem.cli.commands.{flags.command}").run(flags)
         sys.stdout.flush()

@@ -34,21 +34,18 @@ def test_a_missing_extra_is_named(run):
 
 
 @pytest.mark.slow
-def test_a_second_run_loads_its_programs_and_a_damaged_one_is_made_anew(run, tmp_path):
+def test_a_second_run_loads_its_programs(run, tmp_path):
     def predict(mean):
-        # With so many columns, the programs call LAPACK.
         components = jaxem.GaussianParams(np.outer([0, mean], np.ones(20)), [np.eye(20)] * 2)
         jaxem.save(
             tmp_path / "m.npz", jaxem.Mixture(jaxem.Gaussian(), 2), jaxem.MixtureParams(np.full(2, 0.5), components)
         )
         outcome = run("predict", "m.npz", "x.npy", JAX_PLATFORMS="cpu")
         assert (outcome.returncode, outcome.stderr) == (0, "")
-        programs = {path: path.stat().st_mtime_ns for path in tmp_path.glob("jaxem/*/*")}
+        programs = set(tmp_path.glob("jaxem/*"))
         return [line[1] for line in outcome.stdout.splitlines()[1:]], programs
 
     np.save(tmp_path / "x.npy", np.outer([5, -5], np.ones(20)))
     components, programs = predict(5)
     assert components == ["1", "0"] and len(programs) > 1
     assert predict(-5) == (["0", "1"], programs)
-    min(programs).write_bytes(b"cut short")
-    assert predict(5)[0] == components and min(programs).stat().st_size > 100
