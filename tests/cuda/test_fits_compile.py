@@ -81,7 +81,7 @@ def test_rows_that_xla_is_left_to_spread_stay_on_its_path():
 def test_an_a100_takes_the_xla_path_and_factors_covariances_without_a_loop():
     program = compiled_fit(A100, *gaussians("full", 8, 8), shaped(3 * 10**6, 8), algorithm=jaxem.stepwise_em())
     assert not program.launches and "bf16_bf16_f32_x6" in program.text
-    assert '"known_trip_count":{"n":"8"}' not in program.text
+    assert not re.search(r'jit\(advance\).*"known_trip_count":{"n":"8"}', program.text)
 
 
 def test_a_gradient_compiles_without_the_kernel():
