@@ -58,7 +58,8 @@ class Block:
     def sums(self, responsibilities: Array) -> Iterator[Array]:
         """The terms of the counts, (rows, components), and then each chunk's sums, (features, components)."""
         # Equal weights all round the same way. Counts that did not round with them would bias a variance.
-        yield chip.stage(self.space.responsibilities, responsibilities)
+        yield chip.as_staged(responsibilities)
+        chip.stage(self.space.responsibilities, responsibilities)
         # `scores` ends on the first chunks, so those are still at hand.
         for number in range(self.features.n_chunks(self.n_columns)):
             halves = chip.view(self.space.chunks[number]) if number < len(self.space.chunks) else self._build(number)

@@ -61,15 +61,20 @@ def view(operands: list[Any], *index: Any) -> list[Any]:
     return [each.at[zero, *index] for each in operands]
 
 
-def stage(halves: list[Any], values: Array) -> Array:
-    """Hand `values` to the tensor cores, as bfloat16 operands that each keep the next 8 bits. Return what they hold."""
+def stage(halves: list[Any], values: Array) -> None:
+    """Hand `values` to the tensor cores, as bfloat16 operands of which each keeps the next 8 bits."""
     rest = plgpu.layout_cast(values, MATRIX)
     for ref in halves:
         # With the barrier, values are converted in pairs, by a much faster instruction.
         ref[0] = half = lax.optimization_barrier(rest.astype(jnp.bfloat16))
         rest -= half.astype(jnp.float32)
     plgpu.commit_smem()
-    return values - rest
+
+
+def as_staged(values: Array) -> Array:
+    """`values`, rounded to what two halves hold."""
+    high = lax.optimization_barrier(values.astype(jnp.bfloat16)).astype(jnp.float32)
+    return high + lax.optimization_barrier((values - high).astype(jnp.bfloat16)).astype(jnp.float32)
 
 
 def cross(left: list[Any], right: list[Any]) -> list[tuple[Any, Any]]:
