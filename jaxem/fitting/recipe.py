@@ -32,7 +32,7 @@ from jaxem.models.kmeans import KMeans
 
 EFFORTS = {
     2**18: Effort(starts=8, tol=1e-6, max_passes=300, patience=6),
-    2**22: Effort(starts=4, tol=1e-4, max_passes=100, patience=4),
+    2**22: Effort(starts=4, tol=1e-5, max_passes=100, patience=4),
     2**26: Effort(starts=2, tol=1e-4, max_passes=30, patience=3),
     math.inf: Effort(starts=1, tol=1e-4, max_passes=30, patience=2),
 }
