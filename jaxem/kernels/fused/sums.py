@@ -94,7 +94,7 @@ def _by_segments(sweeps: "Sweeps", x: Array, packed: Packed, weights: Array | No
 
     if n_segments == 1:
         return segment(jnp.asarray(0))
-    zero = trees.zeros_like(jax.eval_shape(segment, jnp.asarray(0)))
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(segment, jnp.asarray(0)))  # These vary by shard, as the sums do.
     return lax.fori_loop(0, n_segments, lambda n, sums: trees.add_compensated(sums, segment(n)), (zero, zero))[0]
 
 
