@@ -29,7 +29,24 @@ def streaming(folder: Path) -> str:
         [name, f"{per_pass:.2f}", f"{rate / 1e6:.1f}M", f"**{rate / rows[0][2]:.0%}**", f"{default:.0f}", f"{peak:.2f}"]
         for name, per_pass, rate, default, peak in rows
     ]
-    return report.table(["rows", "s a pass", "rows a second", "of in memory", "default fit, s", "peak GB"], cells)
+    with worker() as call:
+        reading, arithmetic = call(_rates)
+    return (
+        report.table(["rows", "s a pass", "rows a second", "of in memory", "default fit, s", "peak GB"], cells)
+        + f"\n\nThe same hardware reads memory at {reading / 1e9:.0f} GB/s, and multiplies large matrices at "
+        f"{arithmetic / 1e9:.0f} GFLOP/s. For 100M rows, the [cost model](#what-a-pass-costs) gives "
+        f"{10 * UNIT * N_COLUMNS * 4 / reading:.1f} s of reading and "
+        f"{40 * UNIT * N_COMPONENTS * (2 * N_COLUMNS + 1) / arithmetic:.1f} s of products."
+    )
+
+
+def _rates() -> tuple[float, float]:
+    import jax.numpy as jnp
+
+    values, matrix = np.ones(2**27, np.float32), jnp.ones((2048, 2048))
+    reading = min(timed(values.max)[0] for _ in range(3))
+    multiplying = min(timed(lambda: (matrix @ matrix).block_until_ready())[0] for _ in range(5))
+    return values.nbytes / reading, 2 * len(matrix) ** 3 / multiplying
 
 
 def _write(path: Path, x: np.ndarray, copies: int) -> Path:

@@ -32,7 +32,7 @@ class Chain(NamedTuple):
     def logs(self, x, labels=None):
         """Of the initial distribution, the transitions, and each step's emission by each state."""
         x = np.asarray(x, float)[:, None]
-        emitted = np.where(np.isnan(x), 0, poisson.logpmf(np.nan_to_num(x), self.rates))
+        emitted = np.where(np.isnan(x), 0, poisson.logpmf(np.fmax(x, 0), self.rates))
         if labels is not None:
             labels = np.asarray(labels)[:, None]
             emitted[(labels >= 0) & (labels != np.arange(len(self.rates)))] = -np.inf

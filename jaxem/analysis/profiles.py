@@ -40,9 +40,8 @@ class Profile(NamedTuple):
     def along(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The means and covariances of the components' projections on `directions`, of shape (columns, n)."""
         factors = directions.T @ self.factors
-        return np.nan_to_num(self.mean) @ directions, directions.T * self.noise[
-            :, None
-        ] @ directions + factors @ factors.mT
+        means = self.mean[:, self.numeric] @ directions[self.numeric]
+        return means, (directions.T * self.noise[:, None]) @ directions + factors @ factors.mT
 
 
 def profile(model: Model, params: Any) -> Profile | None:

@@ -92,7 +92,12 @@ class Gamma(Family):
         if fixed.rate is not None:
             shape = jnp.where(fixed.rate, _inverse_digamma(params.rate * mean, gap), shape)
         shape = hold(fixed.shape, params.shape, jnp.minimum(shape, _sharpest()))
-        return hold(GammaParams(*[observed <= 0] * 2), params, GammaParams(shape, (shape + extra) / (mean + total)))
+        new = GammaParams(shape, (shape + extra) / (mean + total))
+        # Each last digit of the shape rounds the mean anew, so steps within rounding would jitter for ever.
+        idle = jnp.abs(_mean(new) / old - 1) <= 3 * epsilon()
+        idle &= jnp.abs(shape / params.shape - 1) <= epsilon() * (2 + jnp.sqrt(shape) / 4)
+        new = jax.tree.map(lambda new, old: new - lax.stop_gradient((new - old) * idle), new, params)
+        return hold(GammaParams(*[observed <= 0] * 2), params, new)
 
     def check_fixed(self, fixed: GammaParams) -> None:
         """Any shape or rate can be fixed alone."""

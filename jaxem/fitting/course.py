@@ -45,6 +45,11 @@ class Course:
             raise ValueError("iterate yields on the host, so it cannot be used under jit or vmap. Use fit.")
         return self._driver.out_of_time or not np.any(np.asarray(self._runs.status) == Status.RUNNING)
 
+    @property
+    def passes(self) -> float:
+        """The most whole passes that any run has made."""
+        return float(np.max(self._runs.passes))
+
     def keep(self, checkpoint: Checkpoint, saved: Saved | None) -> None:
         """Go on from `saved`, if there is any, and save to `checkpoint` from now on."""
         self._checkpoint = checkpoint

@@ -151,6 +151,7 @@ def iterate(
             course, until = Course(problem, chosen, key, driver, tol, feed), every
             if file is not None and not (saved is None and driver.out_of_time):  # A search cut short is not kept.
                 course.keep(file, saved)
+                until += every * (course.passes // every) if every < np.inf else 0
             while every < np.inf and until < max_passes:
                 course.advance(until)
                 if course.ended:

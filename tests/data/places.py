@@ -54,6 +54,10 @@ def as_process(port, number):
     rows, sequences = (X[:2000], SEQUENCES[:20]) if number == 0 else (jaxem.Stream(X[2000:]), SEQUENCES[20:])
     found = fits(rows, sequences, mesh=mesh)
 
+    halves = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, jax.P("rows")), X[:6000][number::2])
+    start = jaxem.init_params(MIXTURE, X)
+    np.testing.assert_allclose(*(jaxem.e_step(MIXTURE, start, each).bound for each in (halves, X[:6000])), rtol=1e-6)
+
     def chunks(fault):
         yield X
         if number == 1:

@@ -126,7 +126,7 @@ def test_more_rows_than_32_bits_can_count(monkeypatch):
     zeros, last = np.broadcast_to(np.uint8(0), (2**31, 1)), np.ones((2**23, 1), np.uint8)
     params = jaxem.MixtureParams([1.0], jaxem.BernoulliParams([[0.5]]))
     q = jaxem.e_step(model, params, jaxem.Stream([zeros, last]))
-    assert q.weight == n_rows
+    assert float(q.weight) == n_rows
     np.testing.assert_allclose(jaxem.m_step(model, q).components.probs, 2**23 / n_rows, rtol=1e-6)
     last[5] = 2
     with pytest.raises(ValueError, match=f"row {2**31 + 5}, column 0"):

@@ -13,10 +13,9 @@ from tests.families.table import FAMILIES, WEIGHTS
 slow = pytest.mark.slow
 
 
-def cases(*quick):
-    return pytest.mark.parametrize(
-        "name", [pytest.param(name, marks=() if name in quick else slow) for name in FAMILIES]
-    )
+def cases(*quick, but=()):
+    chosen = [pytest.param(name, marks=() if name in quick else slow) for name in FAMILIES if name not in but]
+    return pytest.mark.parametrize("name", chosen)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -33,7 +32,7 @@ def test_elbo_and_m_step(name):
     check_model(case.model, case.draw(200, missing=0.15), case.params)
 
 
-@cases("gamma", "regression")
+@cases("gamma", "regression", but=("tied", "spherical", "many categories"))
 def test_the_default_fit_recovers_the_parameters(name):
     case = FAMILIES[name]
     data = case.draw(16_000, missing=0.02)

@@ -151,7 +151,7 @@ def _save(
         np.lib.format.write_array_header_1_0(file, header)
         for batch in batches:
             values = np.stack([coder.recode(batch[row]) for row, coder in coders.items()], axis=1)
-            file.write((np.nan_to_num(values, nan=-1) if dtype == np.int32 else values).astype(dtype).tobytes())
+            file.write(np.where(np.isnan(values) & (dtype == np.int32), -1, values).astype(dtype).tobytes())
     return np.load(path, mmap_mode="r")
 
 

@@ -30,7 +30,7 @@ def write_csv(
 
     def cells(values: np.ndarray, levels: list[str] | None) -> Any:
         if levels is not None:
-            codes = pa.array(np.nan_to_num(values).astype(int), mask=~(values >= 0))
+            codes = pa.array(np.fmax(values, 0).astype(int), mask=~(values >= 0))
             return pa.array(map(_inert, levels), pa.string()).take(codes)
         if values.dtype.kind in "biuf":
             return pa.array(values, from_pandas=True)
