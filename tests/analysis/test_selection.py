@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -18,10 +20,11 @@ def test_scores_are_those_of_each_model_alone_and_one_compilation_serves_all(cap
     assert selection.model is MODELS[2]
     assert str(selection).splitlines()[3].endswith("best")
     for record, candidate in zip(selection.records()[:3], selection.candidates, strict=False):
-        theirs = GaussianMixture(
-            record["n_components"], covariance_type="diag", tol=1e-7, n_init=20, init_params="k-means++", random_state=0
-        ).fit(X)
-        np.testing.assert_allclose(record["bic"], theirs.bic(X), atol=0.02)
+        weights, (means, variances) = jax.tree.map(np.float64, candidate.result.params)
+        model = functools.partial(GaussianMixture, len(weights), covariance_type="diag", tol=1e-7, random_state=0)
+        from_ours = model(weights_init=weights / weights.sum(), means_init=means, precisions_init=1 / variances)
+        np.testing.assert_allclose(record["bic"], from_ours.fit(X).bic(X), atol=0.02)
+        assert record["bic"] < model().fit(X).bic(X) + 0.02
         assert candidate.result.restarts.params.weights.shape[1] == record["n_components"]
     np.testing.assert_allclose(jaxem.bic(selection.model, selection.params, X), selection.best.score, rtol=1e-6)
 

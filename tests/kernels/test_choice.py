@@ -13,6 +13,7 @@ from jaxem.core.rules import Hard, Tempered
 from jaxem.kernels.fused import choice, fused_sums
 from tests.cuda.cards import A100, H100, as_if_on, needs_pallas
 from tests.cuda.emulation import in_place_of_the_kernel, interpreter, rounded_sums
+from tests.families.table import FAMILIES
 from tests.reference import blobs, maximize, mixture, rough_start
 
 
@@ -51,14 +52,14 @@ def test_variances_hold_to_a_thousandth_at_any_distance(step, covariance, n_colu
     groups, weights = np.repeat([0, 1], 500), np.full(1000, 1 / 3)
     noise = np.random.default_rng(0).normal(size=(1000, n_columns))
     used = {}
-    for distance in (1, 10, 20, 30, 38, 55, 100, 10_000):
+    for distance in (1, 10, 20, 30, 34, 55, 100, 10_000):
         for unit in (1e-6, 1, 1e12):
             x = np.float64(np.float32(unit * (noise + distance * np.outer(groups, np.arange(n_columns) == 0))))
             start = maximize(covariance, x, np.eye(2)[groups])
             params, bound, used[distance] = step(start.model, start.params, x, weights=weights)
             start.step(x).assert_matches(params, 1e-3)
             assert bound / weights.sum() == pytest.approx(start.log_prob(x).mean(), abs=1e-3)
-    assert [distance for distance in used if used[distance]] == [1, 10, 20, 30, 38]
+    assert [distance for distance in used if used[distance]] == [1, 10, 20, 30, 34]
 
 
 @pytest.mark.slow
@@ -125,7 +126,7 @@ def test_features_that_xla_builds(step):
     np.testing.assert_allclose(params.components.rate, q.T @ x / q.sum(0)[:, None], rtol=2e-5)
 
 
-def test_only_soft_and_hard_passes_over_whole_unlabelled_rows_are_fused(_verdicts):
+def test_only_soft_and_hard_passes_over_unlabelled_rows_are_fused(_verdicts):
     x, labels = blobs(301)
     start = rough_start("diag", x, labels)
 
@@ -137,7 +138,13 @@ def test_only_soft_and_hard_passes_over_whole_unlabelled_rows_are_fused(_verdict
     assert (fuses(), fuses(rule=Hard())) == ([False], [True])
     assert not fuses(rule=Tempered(2.0))
     assert not fuses(labels=labels)
-    assert not fuses(np.where(x > 5, [np.nan, 0], x))
+
+
+def test_diagonal_gaussians_with_gaps(step):
+    case = FAMILIES["diag"]
+    x = case.draw(200, missing=0.15)
+    _, bound, used = step(case.model, case.params, x)
+    assert used and bound == pytest.approx(special.logsumexp(case.log_joints(x), 1).sum(), rel=1e-5)
 
 
 @needs_pallas

@@ -38,8 +38,8 @@ def with_form(
         return use(centered(components))
 
     center, risk = _center_and_risk(covariance, *lax.stop_gradient((mean, scale, whitener)))
-    # The expanded form's relative error in a variance is up to 8 ε × risk: under 5e-4 in float32, 2e-9 in float64.
-    n_at_risk = jnp.sum(~(risk <= min(2**20, 2**-14 / epsilon())))
+    # The expanded form's relative error in a variance is up to 13 ε × risk: under 5e-4 in float32, 3e-9 in float64.
+    n_at_risk = jnp.sum(~(risk <= min(2**20, 5e-4 / (13 * epsilon()))))
 
     def expanded() -> Form:
         return covariance.expanded_form(center, *components, n_gaps > 0)
