@@ -74,8 +74,24 @@ def _measure(path: Path, start: Gaussians, streamed: bool) -> tuple[float, float
     init = jaxem.MixtureParams(start.weights, jaxem.GaussianParams(*start[1:]))
 
     default = timed(lambda: jax.block_until_ready(jaxem.fit(model, data)))[0]
-    # Between two results there is a pass for the step, and a like one that scores it.
-    n_steps = 2 if path.stat().st_size > 5e9 else 4
-    results = jaxem.iterate(model, data, algorithm=jaxem.batch_em(), init=init, tol=0, max_passes=n_steps)
-    moments = [time.perf_counter() for _ in map(jax.block_until_ready, results)]
-    return min(np.diff(moments)) / 2, default, peak[0]
+    options = {"algorithm": jaxem.batch_em(), "init": init, "tol": 0}
+    return (_streamed_pass if streamed else _pass_in_memory)(model, data, options), default, peak[0]
+
+
+def _pass_in_memory(model: Any, data: Any, options: dict[str, Any]) -> float:
+    import jaxem
+
+    _, short, long = (
+        timed(lambda n=n: float(jaxem.fit(model, data, max_passes=n, **options).passes))[0] for n in (1, 1, 7)
+    )
+    return (long - short) / 6
+
+
+def _streamed_pass(model: Any, data: Any, options: dict[str, Any]) -> float:
+    """Between two results there is a pass for the step, and on a stream one just like it that scores the step."""
+    import jaxem
+
+    moments = [
+        (float(each.passes), time.perf_counter())[1] for each in jaxem.iterate(model, data, max_passes=2, **options)
+    ]
+    return (moments[1] - moments[0]) / 2
