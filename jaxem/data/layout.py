@@ -34,7 +34,7 @@ def lay_out(model: Model, given: Input, split_gaps: bool = True, steady: bool = 
         return _by_length(model, given, whole, steady)
     if whole.gaps and split_gaps and not steady:
         return _by_gaps(model, given, whole, gaps)
-    return (whole if given.weights is None else _with_filler(whole, given.weights),)
+    return (_with_filler(whole),)
 
 
 def ceilings(
@@ -74,7 +74,7 @@ def _count_gaps(model: Model, given: Input) -> Any:
 def _by_gaps(model: Model, given: Input, whole: Table, gaps: np.ndarray) -> tuple[Table, ...]:
     limits = ceilings(gaps, model.support().gap_cost, TABLE_COST / model.row_cost(given.n_columns))
     if len(limits) == 1 or is_traced(whole):
-        return (whole if given.weights is None else _with_filler(whole, given.weights),)
+        return (_with_filler(whole),)
     places = np.searchsorted(limits, gaps)
     if given.weights is not None:
         places[~given.counted()] = -1
@@ -142,9 +142,11 @@ def padded(table: Table, n_rows: int) -> Table:
     return dataclasses.replace(longer, weights=library(weights).pad(weights, (0, extra)), filler=table.filler)
 
 
-def _with_filler(table: Table, weights: Any) -> Table:
-    arrays = library(table.x, weights)
-    return dataclasses.replace(table, filler=arrays.asarray(table.x)[arrays.argmax(weights)][None])
+def _with_filler(table: Table) -> Table:
+    if table.weights is None:
+        return table
+    arrays = library(table.x, table.weights)
+    return dataclasses.replace(table, filler=arrays.asarray(table.x)[arrays.argmax(table.weights)][None])
 
 
 def _typical_step(given: Input, steps: Any) -> Any:

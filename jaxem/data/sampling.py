@@ -62,11 +62,9 @@ def draw_sample(data: Dataset, size: int, wanted: Callable[..., Array] | None = 
 
 
 def as_points(sample: Dataset, size: int) -> Table:
-    """One table of at most `size` single rows or steps."""
+    """One table of single rows or steps, cut to `size` if there are over twice as many."""
     tables = [table.steps() for table in sample.tables]
-    if len(tables) == 1:
-        return subsample(tables[0], size if tables[0].n_rows > 2 * size else tables[0].n_rows)
-    if tables[0].sparse:
+    if tables[0].sparse and len(tables) > 1:
         span = min(PIECE, max(table.x.shape[1] for table in tables))
         tables = [dataclasses.replace(table, x=_with_entries(table.x, span)) for table in tables]
     joined = join(tables)
