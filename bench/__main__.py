@@ -17,6 +17,7 @@ from bench import (
     recipe,
     report,
     scale,
+    sweep,
     variants,
 )
 
@@ -42,6 +43,7 @@ SUITES = {
     "large_file": command.large_file,
     "gpu": gpu.gpu,
     "gpu_tiles": gpu.tiles,
+    "sweep": sweep.sweep,
     "grammar": grammar.speed,
     "induction": grammar.induction,
 }

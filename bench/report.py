@@ -29,9 +29,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def figure(value: float) -> str:
-    """Three significant digits, without an exponent."""
-    return f"{float(f'{value:.3g}'):,g}" if abs(value) < 1000 else f"{value:,.0f}"
+def figure(value: float, digits: int = 3) -> str:
+    """So many significant digits, without an exponent."""
+    return f"{float(f'{value:.{digits}g}'):,g}" if abs(value) < 1000 else f"{value:,.0f}"
 
 
 def shape(covariance: str, n_rows: int, n_columns: int, n_components: int) -> str:
