@@ -1,6 +1,4 @@
-import gc
 import os
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -28,14 +26,6 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --slow")
     for_speed = item.path.parent.name == "cuda" or any(item.get_closest_marker(name) for name in ("gpu", "large"))
     jax.config.update("jax_disable_most_optimizations", not (for_speed or item.config.getoption("--optimized")))
-
-
-def pytest_runtest_teardown():
-    # Each compiled program takes hundreds of the 65,530 memory maps that Linux allows a process.
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -48,8 +48,9 @@ from jaxem.fitting.simulation import sample
 from jaxem.fitting.steps import e_step, elbo, expectation, m_step, step
 from jaxem.models.hmm import HMM, HMMParams
 from jaxem.models.kmeans import KMeans, KMeansParams
-from jaxem.models.latent import LatentModel, Nodes
+from jaxem.models.latent import LatentModel
 from jaxem.models.mixture import Mixture, MixtureParams
+from jaxem.models.nodes import Nodes
 from jaxem.models.pcfg import PCFG, Grammar, PCFGParams, Tree
 from jaxem.storage.models import load, load_notes, save
 

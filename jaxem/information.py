@@ -25,8 +25,9 @@ UNITS = {"nats": 1.0, "bits": math.log(2)}
 def entropy(p: Any, *, unit: str = "nats") -> Array:
     """Of the probabilities along the last axis.
 
-    >>> round(float(entropy([1 / 2, 1 / 4, 1 / 8, 1 / 8], unit="bits")), 4)
-    1.75
+    Examples:
+        >>> round(float(entropy([1 / 2, 1 / 4, 1 / 8, 1 / 8], unit="bits")), 4)
+        1.75
     """
     return cross_entropy(p, p, unit=unit)
 
@@ -34,8 +35,9 @@ def entropy(p: Any, *, unit: str = "nats") -> Array:
 def cross_entropy(p: Any, q: Any, *, unit: str = "nats") -> Array:
     """−Σ p log q along the last axis.
 
-    >>> round(float(cross_entropy([1 / 2, 1 / 4, 1 / 8, 1 / 8], [1 / 8, 1 / 8, 1 / 4, 1 / 2], unit="bits")), 4)
-    2.625
+    Examples:
+        >>> round(float(cross_entropy([1 / 2, 1 / 4, 1 / 8, 1 / 8], [1 / 8, 1 / 8, 1 / 4, 1 / 2], unit="bits")), 4)
+        2.625
     """
     p, q = _distributions(p, q)
     return _in(unit, -numbers.weighted(p, numbers.log(q)).sum(-1))
@@ -74,8 +76,9 @@ def normal_cross_entropy(p: tuple[Any, Any], q: tuple[Any, Any], *, unit: str = 
 def normal_kl_divergence(p: tuple[Any, Any], q: tuple[Any, Any], *, unit: str = "nats") -> Array:
     """KL(p ‖ q) for normal distributions, each given as (mean, covariance).
 
-    >>> float(normal_kl_divergence((0.0, 1.0), (2.0, 1.0)))
-    2.0
+    Examples:
+        >>> float(normal_kl_divergence((0.0, 1.0), (2.0, 1.0)))
+        2.0
     """
     (mean_p, covariance_p), (mean_q, covariance_q) = p, q
     factor_p, factor_q = _factor(covariance_p), _factor(covariance_q)
@@ -109,9 +112,10 @@ def sampled_kl_divergence(
 ) -> Estimate:
     """KL(p ‖ q) for fitted models, each given as (model, params), from `n` samples of `p`.
 
-    >>> model, params, _ = example
-    >>> float(sampled_kl_divergence((model, params), (model, params), jax.random.key(0), 200).value)
-    0.0
+    Examples:
+        >>> model, params, _ = example
+        >>> float(sampled_kl_divergence((model, params), (model, params), jax.random.key(0), 200).value)
+        0.0
     """
     x = _draw(p, key, n)
     return _mean(unit, log_prob(*p, x) - log_prob(*q, x))
@@ -133,10 +137,11 @@ def decompose(
 
     `q` comes from `expectation`, or from `e_step` under the `Soft` or `Hard` rule. Other rules' bounds are not ELBOs.
 
-    >>> model, params, x = example
-    >>> q = jaxem.expectation(model, x, jax.numpy.full((200, 2), 0.5))
-    >>> round(float(decompose(model, params, q, x, unit="bits").entropy))
-    200
+    Examples:
+        >>> model, params, x = example
+        >>> q = jaxem.expectation(model, x, jax.numpy.full((200, 2), 0.5))
+        >>> round(float(decompose(model, params, q, x, unit="bits").entropy))
+        200
     """
     exact = e_step(model, params, data, weights=weights)
     expected = model.expected_log_joint(exact.params, q)

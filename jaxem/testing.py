@@ -35,9 +35,10 @@ def check_model(model: Model, data: Any, params: Any = None, *, can_sample: bool
     `data` is a few hundred typical rows, and `params` any that are not at an optimum or a boundary. With `can_sample`,
     the model's own draws must agree with its density, which also shows that the density is normalized.
 
-    >>> import jaxem.testing
-    >>> model, params, x = example
-    >>> jaxem.testing.check_model(model, x, params)
+    Examples:
+        >>> import jaxem.testing
+        >>> model, params, x = example
+        >>> jaxem.testing.check_model(model, x, params)
     """
     with jax.enable_x64(True):
         params = init_params(model, data) if params is None else model.canonical(model.check_shapes(params, None))

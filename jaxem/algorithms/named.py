@@ -26,8 +26,9 @@ def em(
             `Lazy(active)`.
         m: `ClosedForm()` or `Gradient(optimizer, steps)`.
 
-    >>> minibatch_kmeans = jaxem.em(e=jaxem.Hard(), memory=jaxem.Stepwise(1024))
-    >>> saem = jaxem.em(e=jaxem.Sampled(1), memory=jaxem.Stepwise(None))
+    Examples:
+        >>> minibatch_kmeans = jaxem.em(e=jaxem.Hard(), memory=jaxem.Stepwise(1024))
+        >>> saem = jaxem.em(e=jaxem.Sampled(1), memory=jaxem.Stepwise(None))
     """
     if not isinstance(e, Scheduled):
         check_type("e", e, Rule, "an E rule such as jaxem.Soft()")
@@ -50,9 +51,10 @@ def em(
 def batch_em() -> EM:
     """An E step on all rows, then the exact M step (Dempster, Laird and Rubin, 1977).
 
-    >>> model, params, x = example
-    >>> print(jaxem.fit(model, x, algorithm=jaxem.batch_em(), init=params).status)
-    converged
+    Examples:
+        >>> model, params, x = example
+        >>> print(jaxem.fit(model, x, algorithm=jaxem.batch_em(), init=params).status)
+        converged
     """
     return em()
 
@@ -62,7 +64,8 @@ def hard_em() -> EM:
 
     It maximizes the log joint of the rows and their best components, which is a fit's `objective`.
 
-    >>> algorithm = jaxem.hard_em()
+    Examples:
+        >>> algorithm = jaxem.hard_em()
     """
     return em(e=Hard())
 
@@ -76,7 +79,8 @@ def stepwise_em(
     minibatch's share in that average. With `average`, the result is a running average of the parameters too (Cappé and
     Moulines, 2009; Liang and Klein, 2009).
 
-    >>> algorithm = jaxem.stepwise_em(batch_size=256, step_size=jaxem.PowerDecay(exponent=0.6))
+    Examples:
+        >>> algorithm = jaxem.stepwise_em(batch_size=256, step_size=jaxem.PowerDecay(exponent=0.6))
     """
     return em(memory=Stepwise(batch_size, step_size), average=average)
 
@@ -86,7 +90,8 @@ def incremental_em(batch_size: BatchSize = "auto") -> EM:
 
     The first pass only fills the table, which holds one set of statistics and parameters per block.
 
-    >>> algorithm = jaxem.incremental_em(batch_size=1024)
+    Examples:
+        >>> algorithm = jaxem.incremental_em(batch_size=1024)
     """
     return em(memory=Incremental(batch_size))
 
@@ -96,7 +101,8 @@ def sparse_em(active: int = 16, refresh_every: int = 64) -> EM:
 
     A full pass renews the lists at least every `refresh_every` steps, and before the run may converge.
 
-    >>> algorithm = jaxem.sparse_em(active=32)
+    Examples:
+        >>> algorithm = jaxem.sparse_em(active=32)
     """
     return em(memory=Sparse(active, refresh_every))
 
@@ -106,7 +112,8 @@ def lazy_em(active: float = 0.125, refresh_every: int = 32) -> EM:
 
     A full pass chooses them anew at least every `refresh_every` steps, and before the run may converge.
 
-    >>> algorithm = jaxem.lazy_em(active=0.25)
+    Examples:
+        >>> algorithm = jaxem.lazy_em(active=0.25)
     """
     return em(memory=Lazy(active, refresh_every))
 
@@ -114,7 +121,8 @@ def lazy_em(active: float = 0.125, refresh_every: int = 32) -> EM:
 def monte_carlo_em(draws: int | Schedule = Growth()) -> EM:
     """Replaces each row's posterior by draws from it (Wei and Tanner, 1990). `draws` may be a function of the step.
 
-    >>> algorithm = jaxem.monte_carlo_em(draws=jaxem.Growth(start=5, rate=2))
+    Examples:
+        >>> algorithm = jaxem.monte_carlo_em(draws=jaxem.Growth(start=5, rate=2))
     """
     return em(e=Sampled(draws))
 
@@ -125,7 +133,8 @@ def annealed_em(temperature: float | Schedule = Cooling(), perturbation: float =
     Each change of temperature adds noise of deviation `perturbation` to the parameters, in units of each component's
     own spread. The run converges only at the schedule's final temperature.
 
-    >>> algorithm = jaxem.annealed_em(jaxem.Cooling(start=4.0, factor=0.8))
+    Examples:
+        >>> algorithm = jaxem.annealed_em(jaxem.Cooling(start=4.0, factor=0.8))
     """
     check_number("perturbation", perturbation, lambda size: size >= 0, "at least 0")
     return em(e=Annealing(_temperature(temperature), perturbation))
@@ -137,8 +146,9 @@ def generalized_em(optimizer: Any, batch_size: BatchSize = None, steps: int = 1)
     On all rows, a step that would lower the ELBO is shortened until it does not. On minibatches of `batch_size` rows,
     the result is a running average of the parameters. Each new optimizer object compiles anew, so reuse one.
 
-    >>> import optax
-    >>> algorithm = jaxem.generalized_em(optax.adam(1e-2))
+    Examples:
+        >>> import optax
+        >>> algorithm = jaxem.generalized_em(optax.adam(1e-2))
     """
     return em(memory=Batch(batch_size), m=Gradient(optimizer, steps), average=batch_size is not None)
 
@@ -148,7 +158,8 @@ def squarem(base: Algorithm = EM()) -> Squarem:
 
     `base` must be a smooth, deterministic map of the parameters, as batch EM is.
 
-    >>> algorithm = jaxem.squarem()
+    Examples:
+        >>> algorithm = jaxem.squarem()
     """
     check_type("base", base, Algorithm, "an algorithm such as jaxem.batch_em()")
     plain = not isinstance(base, EM) or (

@@ -18,8 +18,9 @@ Schedule = Callable[[Array], Any]
 class PowerDecay:
     """The step size (step + offset) ** −exponent. Stepwise EM converges for exponents above 0.5, up to 1.
 
-    >>> round(float(jaxem.PowerDecay(exponent=1.0)(2)), 3)
-    0.25
+    Examples:
+        >>> round(float(jaxem.PowerDecay(exponent=1.0)(2)), 3)
+        0.25
     """
 
     exponent: Any = 0.7
@@ -37,8 +38,9 @@ class PowerDecay:
 class Cooling:
     """A temperature that falls from `start` to 1, by `factor` every `hold` steps.
 
-    >>> [float(jaxem.Cooling(start=4.0, factor=0.5, hold=2)(step)) for step in range(7)]
-    [4.0, 4.0, 2.0, 2.0, 1.0, 1.0, 1.0]
+    Examples:
+        >>> [float(jaxem.Cooling(start=4.0, factor=0.5, hold=2)(step)) for step in range(7)]
+        [4.0, 4.0, 2.0, 2.0, 1.0, 1.0, 1.0]
     """
 
     start: Any = 2.0
@@ -58,8 +60,9 @@ class Cooling:
 class Growth:
     """A count that grows from `start` by `rate` a step.
 
-    >>> float(jaxem.Growth(start=10, rate=2)(5))
-    20.0
+    Examples:
+        >>> float(jaxem.Growth(start=10, rate=2)(5))
+        20.0
     """
 
     start: Any = 1

@@ -22,8 +22,9 @@ from jaxem.data.intake import take_in
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.fit import MAX_PASSES
-from jaxem.fitting.preparation import plan, prepare
+from jaxem.fitting.preparation import prepare
 from jaxem.fitting.problem import Problem, checked_data
+from jaxem.fitting.recipe import plan
 from jaxem.fitting.steps import e_step
 
 GROWTH = 1.1
@@ -123,10 +124,11 @@ def compare(
 
     The other arguments are those of `fit`.
 
-    >>> model, _, x = example
-    >>> race = jaxem.compare(model, x, {"squarem": jaxem.squarem()})
-    >>> [(row["algorithm"], row["reached"]) for row in race.summary()]
-    [('batch_em', 1), ('squarem', 1)]
+    Examples:
+        >>> model, _, x = example
+        >>> race = jaxem.compare(model, x, {"squarem": jaxem.squarem()})
+        >>> [(row["algorithm"], row["reached"]) for row in race.summary()]
+        [('batch_em', 1), ('squarem', 1)]
     """
     check_number("within", within, lambda nats: nats > 0, "above 0")
     check_number("max_passes", max_passes, lambda passes: passes > 0, "above 0")

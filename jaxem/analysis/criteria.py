@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxem.core.model import Model
 from jaxem.core.rules import Hard, Rule, Soft
+from jaxem.core.trees import is_traced
 from jaxem.data.feed import Feed, receive
 from jaxem.fitting.problem import check_params, checked_data
 from jaxem.fitting.steps import expect
@@ -15,11 +16,13 @@ from jaxem.fitting.steps import expect
 def n_parameters(model: Model, params: Any) -> int:
     """The number of free parameters.
 
-    >>> model, params, _ = example
-    >>> jaxem.n_parameters(model, params)
-    11
+    Examples:
+        >>> model, params, _ = example
+        >>> jaxem.n_parameters(model, params)
+        11
     """
-    return model.n_parameters(model.check_shapes(params, None))
+    count = model.n_parameters(model.check_shapes(params, None))
+    return count if is_traced(count) else int(count)
 
 
 def aic(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
@@ -30,9 +33,10 @@ def aic(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
 def bic(model: Model, params: Any, data: Any, *, weights: Any = None) -> Array:
     """Schwarz's criterion: −2 × log-likelihood + log(rows) × parameters.
 
-    >>> model, params, x = example
-    >>> bool(jaxem.aic(model, params, x) < jaxem.bic(model, params, x) < jaxem.icl(model, params, x))
-    True
+    Examples:
+        >>> model, params, x = example
+        >>> bool(jaxem.aic(model, params, x) < jaxem.bic(model, params, x) < jaxem.icl(model, params, x))
+        True
     """
     misfit, size = deviance(model, params, data, weights)
     return misfit + jnp.log(size) * n_parameters(model, params)

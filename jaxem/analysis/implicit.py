@@ -26,12 +26,13 @@ def fixed_point(
     A gradient costs some tens of passes and no memory for the fit's iterations. It is as exact as the fit is converged,
     and needs an optimum that is neither collapsed nor coincident.
 
-    >>> model, params, x = example
-    >>> def first_mean(x):
-    ...     fitted = jaxem.fit(model, jax.lax.stop_gradient(x), init=params).params
-    ...     return jaxem.fixed_point(model, fitted, x).components.mean[0, 0]
-    >>> round(float(jax.grad(first_mean)(x).sum()), 2)  # Moving every row moves the mean as far.
-    1.0
+    Examples:
+        >>> model, params, x = example
+        >>> def first_mean(x):
+        ...     fitted = jaxem.fit(model, jax.lax.stop_gradient(x), init=params).params
+        ...     return jaxem.fixed_point(model, fitted, x).components.mean[0, 0]
+        >>> round(float(jax.grad(first_mean)(x).sum()), 2)  # Moving every row moves the mean as far.
+        1.0
     """
     rows, params = place(model, take_in(model, data, weights, labels)), lax.stop_gradient(params)
     params = model.check_shapes(params, rows.n_columns)

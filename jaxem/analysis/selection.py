@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxem.analysis.criteria import deviance, n_parameters
-from jaxem.analysis.text import tabulate
+from jaxem.analysis.text import model_name, tabulate
 from jaxem.core.checks import check_choice, check_type
-from jaxem.core.model import Model
+from jaxem.core.model import Model, check_model
 from jaxem.core.rules import Hard
 from jaxem.core.status import Status
 from jaxem.fitting.fit import fit
@@ -90,9 +90,10 @@ def select(
         held_out: Data to rank by instead. A model's score is then −2 × its log-likelihood there.
         options: For `fit`.
 
-    >>> models = [jaxem.Mixture(jaxem.Gaussian("diag"), k) for k in (1, 2, 3)]
-    >>> jaxem.select(models, example[2]).model.n_components
-    2
+    Examples:
+        >>> models = [jaxem.Mixture(jaxem.Gaussian("diag"), k) for k in (1, 2, 3)]
+        >>> jaxem.select(models, example[2]).model.n_components
+        2
     """
     check_type("models", models, Iterable, "a list such as [jaxem.Mixture(jaxem.Gaussian(), k) for k in range(1, 9)]")
     models, criterion = list(models), criterion or ("bic" if held_out is None else "held_out")
@@ -102,7 +103,7 @@ def select(
     if not models:
         raise ValueError("models is empty.")
     for model in models:
-        check_type("Each of models", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
+        check_model(model, "Each of models")
         if model.hard or not model.has_likelihood:
             raise TypeError(f"select compares likelihoods, and this {type(model).__name__} has none.")
     if options.get("checkpoint") is not None or not isinstance(options.get("init"), str | None):
@@ -146,14 +147,3 @@ def _trimmed(model: Model, result: Result, n_components: int) -> Result:
     params, *each = (model.take(one, np.arange(n_components)) for one in (params, *each))
     params, stacked = jax.device_put((params, jax.tree.map(lambda *leaves: np.stack(leaves), *each)))
     return result._replace(params=params, restarts=result.restarts._replace(params=stacked))
-
-
-def model_name(model: Any) -> str:
-    return type(model).__name__ + (f" of {_family_name(model.family)}" if hasattr(model, "family") else "")
-
-
-def _family_name(family: Any) -> str:
-    if hasattr(family, "families"):
-        return " and ".join(map(_family_name, family.families))
-    detail = getattr(family, "covariance", getattr(family, "rank", None))
-    return type(family).__name__ + ("" if detail is None else f"({detail!r})")

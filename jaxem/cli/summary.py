@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 import jaxem
-from jaxem.analysis.selection import model_name
-from jaxem.analysis.text import tabulate
+from jaxem.analysis.text import model_name, tabulate
 from jaxem.cli.fitted import Fitted
 from jaxem.cli.tables import Column
 

@@ -69,6 +69,13 @@ def check_shapes(params: T, meaning: str, *shapes: tuple[int, ...]) -> T:
     return params
 
 
+def check_by_column(params: Any, kind: Any, n_components: int, n_columns: int | None) -> Any:
+    """`check_arrays`, for fields that all have the shape (components, columns)."""
+    params = check_arrays(params, kind)
+    shape = n_components, check_columns(params[0], 2, n_columns)
+    return check_shapes(params, f"{shape[0]} components in {shape[1]} columns", *[shape] * len(params))
+
+
 def check_columns(values: Any, ndim: int, n_columns: int | None) -> int:
     """The columns that parameters of shape (components, columns, ...) are for, which must be the data's."""
     fitted = values.shape[1] if values.ndim == ndim else n_columns or 1

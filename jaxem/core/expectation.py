@@ -49,10 +49,11 @@ def elbo(model: Model, params: Any, q: Expectation) -> Array:
 def merge(qs: Expectation) -> Expectation:
     """Add up expectations that were taken at the same parameters, stacked along a leading axis by `vmap` or `scan`.
 
-    >>> model, params, x = example
-    >>> qs = jax.vmap(lambda batch: jaxem.e_step(model, params, batch))(x.reshape(4, 50, 2))
-    >>> float(jaxem.merge(qs).weight)
-    200.0
+    Examples:
+        >>> model, params, x = example
+        >>> qs = jax.vmap(lambda batch: jaxem.e_step(model, params, batch))(x.reshape(4, 50, 2))
+        >>> float(jaxem.merge(qs).weight)
+        200.0
     """
     return Expectation(*trees.total(qs[:3]), trees.take(qs.params, 0))
 

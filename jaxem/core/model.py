@@ -11,6 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from jaxem.core.checks import check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.fixed import as_masks, nothing_fixed
 from jaxem.core.ranking import Ranking
@@ -255,3 +256,7 @@ class Model(Restrictions, abc.ABC):
     @abc.abstractmethod
     def sample(self, params: Any, key: Array, n: Any, covariates: Array | None) -> tuple[Any, Any]:
         """`n` is a count or, for sequences, says of each step whether it opens one."""
+
+
+def check_model(model: Any, name: str = "model") -> None:
+    check_type(name, model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxem.core import hashing
 from jaxem.core.rules import argmax
@@ -17,6 +17,11 @@ class Ranking(NamedTuple):
     margin: Array
     """By how much the best component's log joint exceeds that of any other."""
     log_prob: Array
+
+
+def best_few(probabilities: Array, top: int | None) -> Array | tuple[Array, ...]:
+    """The `top` largest along the last axis and their positions or, with `None`, all of them as they are."""
+    return probabilities if top is None else tuple(lax.top_k(probabilities, top))
 
 
 def rank(scores: Array, log_prob: Array, seeds: Array | None = None) -> Ranking:

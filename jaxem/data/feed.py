@@ -24,6 +24,7 @@ from jaxem.data.layout import MAX_ROWS
 from jaxem.data.pool import Pool
 from jaxem.data.sampling import choose_runs, minibatch
 from jaxem.data.stream import Stream
+from jaxem.data.survey import survey_of
 from jaxem.kernels import device
 
 T = TypeVar("T")
@@ -212,7 +213,7 @@ def _widest(surveys: list[Any]) -> Any:
     return Survey(np.min(lows, axis=0), np.max(highs, axis=0))
 
 
-_survey = jax.jit(inspection.survey_of)
+_survey = jax.jit(survey_of)
 _choose_runs = jax.jit(choose_runs, static_argnums=(0, 1, 2))
 
 

@@ -58,11 +58,7 @@ class Input(NamedTuple):
         return self._select(rows, within)._replace(first_row=self.first_row + start)
 
     def take(self, rows: np.ndarray) -> "Input":
-        if self.layout is None:
-            return self._select(rows, rows)
-        lengths = self.layout.lengths[rows]
-        shifts = self.layout.starts[rows] - (np.cumsum(lengths) - lengths)
-        return self._select(rows, np.repeat(shifts, lengths) + np.arange(lengths.sum()))
+        return self._select(rows, rows if self.layout is None else self.layout.steps_of(rows))
 
     def map(self, function: Callable[[Any], Any]) -> "Input":
         """With `function` applied to the values, the weights and the labels."""

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxem.core import trees
-from jaxem.core.hashing import scramble
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, epsilon, float_type, largest_value
 from jaxem.core.rows import Block, Survey
@@ -16,11 +15,8 @@ from jaxem.core.support import Support
 from jaxem.data.arrays import narrowed
 from jaxem.data.dataset import Dataset
 from jaxem.data.input import Input
+from jaxem.data.survey import count_distinct
 from jaxem.data.table import Table
-from jaxem.kernels import device
-
-SORTED_ROWS = 2**19
-"""Up to so many, rows are told apart by sorting them all."""
 
 
 class Validity(NamedTuple):
@@ -76,17 +72,12 @@ def refuse_invalid(validity: Validity, model: Model, given: Input) -> None:
         refuse_values(model.support(), given)
 
 
-def survey_of(data: Dataset) -> Survey:
-    parts = trees.concatenate(data.each(lambda table: jax.tree.map(lambda each: each[None], _survey(table.steps()))))
-    return Survey(parts.low.min(0), parts.high.max(0))
-
-
 def inspect(model: Model, data: Dataset, points: Table, survey: Survey) -> Report:
     """All that must be known of the data before `model` is fitted to it."""
     n_needed = model.n_components if model.support().continuous else 1
-    n_distinct = _count_distinct(Dataset((points,)), n_needed) if n_needed > 1 else jnp.asarray(1)
+    n_distinct = count_distinct(Dataset((points,)), n_needed) if n_needed > 1 else jnp.asarray(1)
     if points.n_rows < data.size and n_needed > 1:
-        n_distinct = lax.cond(n_distinct < n_needed, lambda: _count_distinct(data, n_needed), lambda: n_distinct)
+        n_distinct = lax.cond(n_distinct < n_needed, lambda: count_distinct(data, n_needed), lambda: n_distinct)
     validity = validate(model, data)
     valid = jnp.stack(validity).all() & (n_distinct >= n_needed) & (survey.low <= survey.high).all()
     spread, size = survey.high - survey.low, jnp.maximum(jnp.abs(survey.low), jnp.abs(survey.high))
@@ -143,48 +134,6 @@ def _fault(value: float, place: str, requirement: str) -> str:
 
 def _counted(table: Table) -> Array | None:
     return None if table.weights is None else table.weights > 0
-
-
-def _survey(table: Table) -> Survey:
-    table = lax.stop_gradient(table)
-    if table.sparse:
-        zeros = jnp.zeros(table.n_columns, float_type())
-        return Survey(zeros, zeros.at[table.x[:, :, 0].astype(jnp.int32)].max(table.x[:, :, 1]))
-    size = min(table.n_rows, device.block_rows(64 * table.n_columns))
-
-    # Comparing whole blocks value by value vectorizes, and reducing along the rows does not.
-    def widen(number: Array, seen: Survey) -> Survey:
-        block = table.block(jnp.minimum(number * size, table.n_rows - size), size)
-        x = jnp.where(block.weights[:, None] > 0, block.x, jnp.nan)
-        return Survey(jnp.where(x < seen.low, x, seen.low), jnp.where(x > seen.high, x, seen.high))
-
-    infinity = jnp.full((size, table.n_columns), jnp.inf, float_type())
-    low, high = lax.fori_loop(0, -(-table.n_rows // size), widen, Survey(infinity, -infinity))
-    return Survey(low.min(0), high.max(0))
-
-
-def _count_distinct(data: Dataset, enough: int) -> Array:
-    """The count is exact up to `enough`."""
-
-    def fingerprints(block: Block) -> Array:
-        words = lax.bitcast_convert_type(jnp.where(block.x == 0, 0, block.x), jnp.uint32).reshape(len(block.x), -1)
-        return scramble(scramble(0, jnp.arange(words.shape[1]))[None], words).sum(1, dtype=jnp.uint32)
-
-    def largest(table: Table) -> Array:
-        """Fingerprints that include the `enough` largest distinct ones, in memory that does not grow with the rows."""
-        if table.n_rows <= SORTED_ROWS:
-            return table.map(fingerprints, table.n_columns)
-        size = device.block_rows(table.n_columns)
-
-        def merge(number: Array, kept: Array) -> Array:
-            ordered = jnp.sort(jnp.concatenate([kept, fingerprints(table.block(number * size, size))]))
-            return jnp.sort(jnp.where(ordered == jnp.roll(ordered, 1), ordered[0], ordered))[-enough:]
-
-        return lax.fori_loop(0, -(-table.n_rows // size), merge, jnp.repeat(fingerprints(table.block(0, 1)), enough))
-
-    parts = lax.stop_gradient(data).each(lambda table: largest(table.steps()))
-    ordered = jnp.sort(jnp.concatenate(parts))
-    return 1 + jnp.sum(ordered[1:] != ordered[:-1])
 
 
 def _check_resolution(report: Report, given: Input) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxem.core.checks import check_shape, check_type
-from jaxem.core.model import Model
+from jaxem.core.checks import check_shape
+from jaxem.core.model import Model, check_model
 from jaxem.core.numbers import float_type, largest_value
 from jaxem.core.trees import is_traced
 from jaxem.data.arrays import as_numbers, as_rows, library
@@ -18,7 +18,7 @@ class Streamed:
 
 
 def take_in(model: Model, data: Any, weights: Any = None, labels: Any = None, first_row: int = 0) -> Input:
-    check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
+    check_model(model)
     given = (_pair if model.support().n_responses else _single)(model, data)._replace(first_row=first_row)
     if weights is not None:
         weights = _per_row("weights", weights, given)

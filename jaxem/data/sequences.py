@@ -15,9 +15,10 @@ from jaxem.data.arrays import as_numbers, library
 class Sequences:
     """Arrays of shape (steps, columns) or (steps,), stored end to end in `values`. It reads like a list of them.
 
-    >>> sequences = jaxem.Sequences([[0, 1, 1], [1]])
-    >>> len(sequences), sequences.lengths.tolist(), sequences[1].tolist()
-    (2, [3, 1], [1])
+    Examples:
+        >>> sequences = jaxem.Sequences([[0, 1, 1], [1]])
+        >>> len(sequences), sequences.lengths.tolist(), sequences[1].tolist()
+        (2, [3, 1], [1])
     """
 
     values: Any
@@ -72,6 +73,11 @@ class Sequences:
     def starts(self) -> np.ndarray:
         return np.cumsum(self.lengths) - self.lengths if self.span is None else self.span * np.arange(len(self))
 
+    def steps_of(self, sequences: Any) -> np.ndarray:
+        """Where in `values` the steps of some `sequences` are."""
+        lengths = np.asarray(self.lengths)[sequences]
+        return np.repeat(self.starts[sequences] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
     def __len__(self) -> int:
         return len(self.lengths)
 
@@ -79,9 +85,7 @@ class Sequences:
         if not isinstance(index, slice):
             start = self.starts[operator.index(index)]
             return self.values[start : start + self.lengths[index]]
-        lengths = np.asarray(self.lengths)[index]
-        steps = np.repeat(self.starts[index] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
-        return self.tree_unflatten((None, None), (self.values[steps], lengths))
+        return self.tree_unflatten((None, None), (self.values[self.steps_of(index)], np.asarray(self.lengths)[index]))
 
     def __iter__(self) -> Iterator[Any]:
         values = self.values if is_traced(self.values) else np.asarray(self.values)

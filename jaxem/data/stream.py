@@ -27,10 +27,11 @@ class Stream(Streamed):
         weights: For shards, one file or array for each.
         labels: Likewise.
 
-    >>> model, params, x = example
-    >>> stream = jaxem.Stream(lambda: (x[start : start + 64] for start in range(0, 200, 64)))
-    >>> float(jaxem.e_step(model, params, stream).weight)
-    200.0
+    Examples:
+        >>> model, params, x = example
+        >>> stream = jaxem.Stream(lambda: (x[start : start + 64] for start in range(0, 200, 64)))
+        >>> float(jaxem.e_step(model, params, stream).weight)
+        200.0
     """
 
     def __init__(self, source: Any, *, weights: Any = None, labels: Any = None) -> None:

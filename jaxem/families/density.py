@@ -42,9 +42,10 @@ class Density(Family):
         draw: `draw(key, params)` gives a row, and `draw(key, params, x)` a response. Only `sample` needs it.
         prior: `prior(params)` gives a log-density.
 
-    >>> def log_prob(center, x):
-    ...     return jax.scipy.stats.logistic.logpdf(x - center).sum()
-    >>> logistic = jaxem.Density(log_prob, init=lambda key, x: jax.random.choice(key, x))
+    Examples:
+        >>> def log_prob(center, x):
+        ...     return jax.scipy.stats.logistic.logpdf(x - center).sum()
+        >>> logistic = jaxem.Density(log_prob, init=lambda key, x: jax.random.choice(key, x))
     """
 
     log_prob: Callable[..., Array] = static()

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxem.core import numbers
-from jaxem.core.checks import check_arrays, check_columns, check_count, check_prior, check_shapes
+from jaxem.core.checks import check_arrays, check_by_column, check_columns, check_count, check_prior, check_shapes
 from jaxem.core.rows import Block, Rows
 from jaxem.core.trees import pytree, static
 from jaxem.families.family import Form, linear_form, lookup_form
@@ -94,7 +94,8 @@ class Discrete(Tabular):
 class Bernoulli(Discrete):
     """Columns of 0 and 1, with NaN for a missing value. The parameters are `BernoulliParams`.
 
-    >>> model = jaxem.Mixture(jaxem.Bernoulli(), 2)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Bernoulli(), 2)
     """
 
     prior: BetaPrior | None = None
@@ -118,9 +119,7 @@ class Bernoulli(Discrete):
         return jnp.stack([spread_over(each, table.shape[:2]) - 1 for each in (prior.b, prior.a)], axis=2)
 
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> BernoulliParams:
-        params = check_arrays(params, BernoulliParams)
-        n_columns = check_columns(params.probs, 2, n_columns)
-        return check_shapes(params, f"{n_components} components in {n_columns} columns", (n_components, n_columns))
+        return check_by_column(params, BernoulliParams, n_components, n_columns)
 
     def embed(self, x: Array) -> Array:
         return fill(x)
@@ -135,7 +134,8 @@ class Categorical(Discrete):
 
     `n_categories` is one number for all columns, or one for each.
 
-    >>> model = jaxem.Mixture(jaxem.Categorical([3, 2, 2, 3]), 2)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Categorical([3, 2, 2, 3]), 2)
     """
 
     n_categories: int | Sequence[int] = static()

@@ -40,10 +40,11 @@ class ExponentialFamily(Family):
         log_base: From a row, the rest of its log-density, if there is any.
         draw: From a key and natural parameters, a row. Only `sample` needs it.
 
-    >>> import jax.numpy as jnp
-    >>> exponential = jaxem.ExponentialFamily(lambda x: -x, lambda rate: -jnp.log(rate).sum(), lambda mean: -1 / mean)
-    >>> jaxem.fit(jaxem.Mixture(exponential, 1), [1.0, 3.0]).params.components.natural.tolist()
-    [[0.5]]
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> exponential = jaxem.ExponentialFamily(lambda x: -x, lambda rate: -jnp.log(rate).sum(), lambda m: -1 / m)
+        >>> jaxem.fit(jaxem.Mixture(exponential, 1), [1.0, 3.0]).params.components.natural.tolist()
+        [[0.5]]
     """
 
     statistics: Callable[[Array], Array] = static()

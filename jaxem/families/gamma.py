@@ -9,14 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxem.core.checks import check_arrays, check_columns, check_prior, check_shapes
+from jaxem.core.checks import check_by_column, check_prior
 from jaxem.core.fixed import hold
 from jaxem.core.numbers import divide, epsilon, largest_value
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.trees import internal, pytree
 from jaxem.families import special
 from jaxem.families.family import Family, Form, linear_form
-from jaxem.families.priors import GammaPrior, spread_over
+from jaxem.families.priors import GammaPrior, pseudoevents
 from jaxem.kernels.products import contract_rows
 from jaxem.kernels.reductions import escalate, fill, group_means, sum_terms
 
@@ -45,7 +45,8 @@ class Ratios(NamedTuple):
 class Gamma(Family):
     """Positive columns, with NaN for a missing value. The parameters are `GammaParams`, and `prior` is on the rates.
 
-    >>> model = jaxem.Mixture(jaxem.Gamma(), 2)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Gamma(), 2)
     """
 
     prior: GammaPrior | None = None
@@ -74,17 +75,14 @@ class Gamma(Family):
         return jnp.sum(observed * peaks - first - (params.shape - 1) * gap)
 
     def log_prior(self, params: GammaParams) -> ArrayLike:
-        power, rate = self._prior(params)
+        power, rate = pseudoevents(self.prior, params.rate)
         return jnp.sum(power * jnp.log(params.rate) - rate * params.rate)
-
-    def _prior(self, params: GammaParams) -> tuple[Any, Any]:
-        if self.prior is None:
-            return 0.0, 0.0
-        return spread_over(self.prior.shape, params.rate.shape) - 1, spread_over(self.prior.rate, params.rate.shape)
 
     def maximize(self, params: GammaParams, statistics: Ratios, fixed: GammaParams) -> GammaParams:
         old, observed = _mean(params), statistics.observed
-        first, gap, extra, total = (divide(each, observed) for each in (*statistics[2:], *self._prior(params)))
+        first, gap, extra, total = (
+            divide(each, observed) for each in (*statistics[2:], *pseudoevents(self.prior, params.rate))
+        )
         mean = old * jnp.maximum(1 + first, epsilon())
         # The gap cannot shrink by more than the sums resolve. The next step measures it about a better mean.
         gap = jnp.maximum(gap - _gap(mean, old), lax.stop_gradient(8 * epsilon() * gap) + 0.5 / _sharpest())
@@ -122,9 +120,7 @@ class Gamma(Family):
         return GammaParams(shape, shape / (_mean(reference) * jnp.exp(free[0] / jnp.sqrt(reference.shape))))
 
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> GammaParams:
-        params = check_arrays(params, GammaParams)
-        shape = n_components, check_columns(params.shape, 2, n_columns)
-        return check_shapes(params, f"{shape[0]} components in {shape[1]} columns", shape, shape)
+        return check_by_column(params, GammaParams, n_components, n_columns)
 
     def faults(self, params: GammaParams) -> dict[str, Array]:
         low = (jnp.minimum(*params) <= 0).any(1)

@@ -34,7 +34,8 @@ class Independent(Family):
         families: One for each group.
         columns: The column, or the columns, of each group. Together they name every column once.
 
-    >>> family = jaxem.Independent([jaxem.Gaussian(), jaxem.Categorical(3)], columns=[[0, 1, 3], 2])
+    Examples:
+        >>> family = jaxem.Independent([jaxem.Gaussian(), jaxem.Categorical(3)], columns=[[0, 1, 3], 2])
     """
 
     families: Sequence[Family]

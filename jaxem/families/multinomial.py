@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxem.core.checks import check_arrays, check_columns, check_count, check_prior, check_shapes
+from jaxem.core.checks import check_by_column, check_count, check_prior
 from jaxem.core.numbers import divide
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.trees import internal, pytree, static
@@ -34,7 +34,8 @@ class Multinomial(Tabular):
     The data may be a SciPy sparse matrix, whose cost follows its nonzero entries. Only `sample` needs `n_trials`, the
     total of each row that it draws.
 
-    >>> model = jaxem.Mixture(jaxem.Multinomial(prior=jaxem.DirichletPrior(1.1)), 20)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Multinomial(prior=jaxem.DirichletPrior(1.1)), 20)
     """
 
     n_trials: int | None = static(default=None)
@@ -72,9 +73,7 @@ class Multinomial(Tabular):
         return MultinomialParams(table)
 
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> MultinomialParams:
-        params = check_arrays(params, MultinomialParams)
-        n_columns = check_columns(params.probs, 2, n_columns)
-        return check_shapes(params, f"{n_components} components in {n_columns} columns", (n_components, n_columns))
+        return check_by_column(params, MultinomialParams, n_components, n_columns)
 
     def holds(self, x: Array) -> Array:
         return is_count(x)

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxem.core.checks import check_arrays, check_columns, check_prior, check_shapes
+from jaxem.core.checks import check_by_column, check_prior
 from jaxem.core.numbers import divide, epsilon, largest_value
 from jaxem.core.rows import Block, Rows
 from jaxem.core.trees import pytree
 from jaxem.families import special
 from jaxem.families.family import Family, Form, linear_form
-from jaxem.families.priors import GammaPrior, spread_over
+from jaxem.families.priors import GammaPrior, pseudoevents
 from jaxem.kernels.products import contract_rows
 from jaxem.kernels.reductions import escalate, fill, group_means, sum_terms
 
@@ -40,7 +40,8 @@ class Excess(NamedTuple):
 class Poisson(Family):
     """Columns of counts, with NaN for a missing value. The parameters are `PoissonParams`.
 
-    >>> model = jaxem.Mixture(jaxem.Poisson(), 2)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Poisson(), 2)
     """
 
     prior: GammaPrior | None = None
@@ -63,19 +64,13 @@ class Poisson(Family):
         return statistics.log_prob.sum()
 
     def log_prior(self, params: PoissonParams) -> ArrayLike:
-        events, exposure = self._imaginary(params.rate)
+        events, exposure = pseudoevents(self.prior, params.rate)
         return jnp.sum(events * jnp.log(_positive(params.rate)) - exposure * params.rate)
 
     def maximize(self, params: PoissonParams, statistics: Excess, fixed: Any) -> PoissonParams:
-        rate, (events, exposure) = _positive(params.rate), self._imaginary(params.rate)
+        rate, (events, exposure) = _positive(params.rate), pseudoevents(self.prior, params.rate)
         step = divide(statistics.first + events - exposure * rate, statistics.observed + exposure)
         return PoissonParams(jnp.maximum(rate + step, epsilon()))
-
-    def _imaginary(self, rate: Array) -> tuple[ArrayLike, ArrayLike]:
-        """The prior, as so many events in so many rows."""
-        if self.prior is None:
-            return 0.0, 0.0
-        return spread_over(self.prior.shape, rate.shape) - 1, spread_over(self.prior.rate, rate.shape)
 
     def check_fixed(self, fixed: PoissonParams) -> None:
         """Any rate can be fixed alone."""
@@ -98,9 +93,7 @@ class Poisson(Family):
         return PoissonParams(jnp.maximum(rate, epsilon()))
 
     def check_shapes(self, params: Any, n_components: int, n_columns: int | None) -> PoissonParams:
-        params = check_arrays(params, PoissonParams)
-        n_columns = check_columns(params.rate, 2, n_columns)
-        return check_shapes(params, f"{n_components} components in {n_columns} columns", (n_components, n_columns))
+        return check_by_column(params, PoissonParams, n_components, n_columns)
 
     def faults(self, params: PoissonParams) -> dict[str, Array]:
         return {**super().faults(params), "Component {} has a negative rate.": (params.rate < 0).any(1)}

@@ -17,7 +17,9 @@ NO_MODE = "at least 1 (below that, the density has no maximum)"
 class DirichletPrior:
     """On probabilities: `concentration` − 1 is added to each count. It is one number, or one for each outcome.
 
-    >>> model = jaxem.Mixture(jaxem.Categorical(4, prior=jaxem.DirichletPrior(2.0)), 3, prior=jaxem.DirichletPrior(5.0))
+    Examples:
+        >>> family = jaxem.Categorical(4, prior=jaxem.DirichletPrior(2.0))
+        >>> model = jaxem.Mixture(family, 3, prior=jaxem.DirichletPrior(5.0))
     """
 
     concentration: Any
@@ -30,7 +32,8 @@ class DirichletPrior:
 class BetaPrior:
     """On the probability of a 1: `a` − 1 ones and `b` − 1 zeros are added to each column.
 
-    >>> family = jaxem.Bernoulli(prior=jaxem.BetaPrior(2.0, 2.0))
+    Examples:
+        >>> family = jaxem.Bernoulli(prior=jaxem.BetaPrior(2.0, 2.0))
     """
 
     a: Any
@@ -45,7 +48,8 @@ class BetaPrior:
 class GammaPrior:
     """On a rate, with a density in proportion to r ** (`shape` − 1) × exp(−`rate` × r).
 
-    >>> family = jaxem.Poisson(prior=jaxem.GammaPrior(shape=2.0, rate=1.0))
+    Examples:
+        >>> family = jaxem.Poisson(prior=jaxem.GammaPrior(shape=2.0, rate=1.0))
     """
 
     shape: Any
@@ -67,7 +71,8 @@ class NormalPrior:
     `mean` and `covariance` are one number or one for each column. For full and tied Gaussians, `covariance` may be a
     matrix. In a regression, `mean` is that of the coefficients.
 
-    >>> family = jaxem.Gaussian(prior=jaxem.NormalPrior(covariance=1.0, covariance_weight=5.0))
+    Examples:
+        >>> family = jaxem.Gaussian(prior=jaxem.NormalPrior(covariance=1.0, covariance_weight=5.0))
     """
 
     mean: Any = 0.0
@@ -91,6 +96,13 @@ def spread_over(value: Any, shape: tuple[int, ...]) -> Array:
 
 def pseudocounts(prior: DirichletPrior | None, probabilities: Array) -> Array:
     return spread_over(1 if prior is None else prior.concentration, probabilities.shape) - 1
+
+
+def pseudoevents(prior: GammaPrior | None, rates: Array) -> tuple[Any, Any]:
+    """The prior, as so many events in so much exposure."""
+    if prior is None:
+        return 0.0, 0.0
+    return spread_over(prior.shape, rates.shape) - 1, spread_over(prior.rate, rates.shape)
 
 
 def _positive_definite(values: np.ndarray) -> Any:

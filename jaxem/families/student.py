@@ -30,8 +30,9 @@ DOF_RANGE = 0.25, 200.0
 class StudentTParams:
     """Means and scale matrices in the shapes of `GaussianParams`, and degrees of freedom of shape (components,).
 
-    >>> jaxem.StudentTParams(mean=[[0.0, 0.0]], scale=[[1.0, 2.0]], dof=[4.0]).scale.tolist()
-    [[1.0, 2.0]]
+    Examples:
+        >>> jaxem.StudentTParams(mean=[[0.0, 0.0]], scale=[[1.0, 2.0]], dof=[4.0]).scale.tolist()
+        [[1.0, 2.0]]
     """
 
     def __init__(self, mean: Any, scale: Any, dof: Any) -> None:
@@ -75,7 +76,8 @@ class StudentT(Family):
 
     `covariance` and `prior` are as for `Gaussian`, and apply to the scale matrix. The parameters are `StudentTParams`.
 
-    >>> model = jaxem.Mixture(jaxem.StudentT("full"), 3)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.StudentT("full"), 3)
     """
 
     covariance: str = static(default="full")

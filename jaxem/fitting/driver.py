@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from tqdm import tqdm
 
 from jaxem.core import trees
@@ -81,13 +81,17 @@ class Driver:
             after_slice(runs)
         return runs
 
-    def repeat(self, going: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    def repeat(self, going: Callable[[T], Any], body: Callable[[T], T], state: T, likely: bool) -> T:
         """`lax.while_loop`, but on the host where it can be, so that `body` is compiled only if it is needed."""
         if trees.is_traced(state):
             return lax.while_loop(going, body, state)
         while going(state) and not self.out_of_time:
             state = body(state)
         return state
+
+    def may_need(self, needed: Array) -> bool:
+        """Whether to take a branch that is seldom `needed`. Under `jit`, there is no telling."""
+        return trees.is_traced(needed) or bool(needed)
 
     def _show(self, model: Model, before: Run, after: Run) -> None:
         if self._bar is not None:

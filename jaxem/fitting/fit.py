@@ -1,7 +1,8 @@
 """Fitting a model to data."""
 
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from jaxem.data.feed import Feed, receive
 from jaxem.fitting import online, seeding
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.preparation import open_checkpoint, plan, prepare, refuse_gradients
+from jaxem.fitting.preparation import open_checkpoint, prepare, refuse_gradients
 from jaxem.fitting.problem import refuse_impossible
-from jaxem.fitting.recipe import one_method, resumed_plan, textbook_plan
+from jaxem.fitting.recipe import Plan, one_method, plan, resumed_plan, textbook_plan
+from jaxem.fitting.rehearsal import rehearse
 from jaxem.fitting.result import Result
 
 MAX_PASSES = 10_000
@@ -68,29 +70,13 @@ def fit(
         checkpoint: A file that the fit is saved to from time to time. If it exists, the fit resumes from it.
         progress: Whether to show progress on standard error.
 
-    >>> model, _, x = example
-    >>> result = jaxem.fit(model, x)
-    >>> print(result.status, sorted(result.params.components.mean[:, 0].round().tolist()))
-    converged [0.0, 4.0]
+    Examples:
+        >>> model, _, x = example
+        >>> result = jaxem.fit(model, x)
+        >>> print(result.status, sorted(result.params.components.mean[:, 0].round().tolist()))
+        converged [0.0, 4.0]
     """
-    *_, result = iterate(
-        model,
-        data,
-        key,
-        algorithm=algorithm,
-        restarts=restarts,
-        init=init,
-        weights=weights,
-        labels=labels,
-        fixed=fixed,
-        max_passes=max_passes,
-        max_seconds=max_seconds,
-        tol=tol,
-        mesh=mesh,
-        checkpoint=checkpoint,
-        progress=progress,
-        every=np.inf,
-    )
+    *_, result = iterate(**locals(), every=np.inf)
     return result
 
 
@@ -117,9 +103,10 @@ def iterate(
 
     Each result is scored on all rows, which costs about half a pass. The default recipe's search precedes the first.
 
-    >>> model, params, x = example
-    >>> [float(result.passes) for result in jaxem.iterate(model, x, init=params, tol=0, max_passes=3)]
-    [1.0, 2.0, 3.0]
+    Examples:
+        >>> model, params, x = example
+        >>> [float(result.passes) for result in jaxem.iterate(model, x, init=params, tol=0, max_passes=3)]
+        [1.0, 2.0, 3.0]
     """
     if algorithm is not None:
         check_type("algorithm", algorithm, Algorithm, "an algorithm such as jaxem.batch_em()")
@@ -134,6 +121,7 @@ def iterate(
         raise ValueError("Several processes must stop together, so they take neither max_seconds nor an iterator.")
     if feed is not None and feed.one_shot:
         needs = {"restarts": (restarts or 1) > 1, "max_passes": max_passes not in (1, MAX_PASSES), "tol": bool(tol)}
+        needs["iterate"] = every < np.inf
         algorithm = online.refuse_second_pass(algorithm, checkpoint=checkpoint is not None, **needs)
         return _once(model, feed, key, algorithm, init, fixed, driver)
     problem, key, init = prepare(model, source, key, init, restarts, fixed, mesh)
@@ -145,7 +133,9 @@ def iterate(
         with driver:
             saved = None if file is None else file.read()
             if saved is None:
-                chosen = plan(problem, algorithm, key, init, restarts, driver, feed)
+                if max_seconds is None:
+                    rehearse(problem, algorithm, key, init, restarts, tol, feed is not None)
+                chosen = _agreed(feed, functools.partial(plan, problem, algorithm, key, init, restarts, driver))
             else:
                 chosen = resumed_plan(problem, algorithm, key, init, saved.stage == "opening")
             course, until = Course(problem, chosen, key, driver, tol, feed), every
@@ -176,14 +166,23 @@ def init_params(
 ) -> Any:
     """The parameters that a named algorithm would start from, given the same `key` and `init`.
 
-    >>> model, _, x = example
-    >>> jaxem.init_params(model, x, jax.random.key(0)).weights.shape
-    (2,)
+    Examples:
+        >>> model, _, x = example
+        >>> jaxem.init_params(model, x, jax.random.key(0)).weights.shape
+        (2,)
     """
     if init is not None:
         check_choice("init", init, seeding.METHODS)
     problem, key, _ = prepare(model, receive(model, data, weights, labels), key, init)
     return trees.take(seeding.seed(problem.model, problem.points, key, init or one_method(problem), 1), 0)
+
+
+def _agreed(feed: Feed | None, make_plan: Callable[..., Plan]) -> Plan:
+    """Rounding may differ between hosts, which must all take the same steps."""
+    if feed is None:
+        return make_plan()
+    own = make_plan(feed.census.n_rows * all(feed.hosts.on_each(lambda: feed.direct)))
+    return own._replace(starts=feed.hosts.on_first(lambda: own.starts))
 
 
 def _once(

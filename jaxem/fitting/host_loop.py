@@ -16,6 +16,7 @@ from jaxem.data.feed import Feed
 from jaxem.data.focus import ONE_TABLE
 from jaxem.data.table import Table
 from jaxem.fitting.loop import Limits, Run, Tally, for_each, settle, steps_allowed, take_step
+from jaxem.fitting.programs import program
 from jaxem.fitting.result import Verdict, choose, score
 
 SLICE_STEPS = 32
@@ -70,24 +71,24 @@ def _serve(
     return Expectation.of(sums, requests.params)
 
 
-@jax.jit
+@program()
 def _sums(model: Model, requests: Request, data: Dataset) -> Any:
     return for_each(lambda request: data.expect(model, *request[:3])[:3], requests, model, data)
 
 
-@jax.jit
+@program()
 def _requests(model: Model, algorithm: Algorithm, states: Any) -> Request:
     return jax.vmap(lambda state: algorithm.request(model, state))(states)
 
 
-@jax.jit
+@program()
 def _take_steps(
     model: Model, algorithm: Algorithm, states: Any, tallies: Tally, answers: Expectation, factor: Array
 ) -> tuple[Any, Tally]:
     return jax.vmap(functools.partial(take_step, model, algorithm))(states, tallies, answers.times(factor))
 
 
-@functools.partial(jax.jit, static_argnames="n_batches")
+@program("n_batches")
 def _settle(
     model: Model,
     algorithm: Algorithm,
@@ -103,10 +104,10 @@ def _settle(
     return jax.vmap(trees.select)(allowed > 0, moved, runs)
 
 
-@jax.jit
+@program()
 def _canonical(model: Model, stacked: Any) -> Any:
     return jax.vmap(model.canonical)(stacked)
 
 
-_steps_allowed = jax.jit(steps_allowed, static_argnames="n_batches")
-_choose = jax.jit(choose, static_argnames="n_batches")
+_steps_allowed = program("n_batches")(steps_allowed)
+_choose = program("n_batches")(choose)

@@ -1,6 +1,5 @@
 """Using fitted parameters."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -22,6 +21,7 @@ from jaxem.data.sequences import in_form_of
 from jaxem.data.stream import Stream
 from jaxem.data.table import Table
 from jaxem.fitting.problem import check_params
+from jaxem.fitting.programs import program
 
 CHUNK_VALUES = 2**24
 """With `out`, about this many values are read and written at a time."""
@@ -30,9 +30,10 @@ CHUNK_VALUES = 2**24
 def log_prob(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
     """The log-density of each row of `data`, as (rows,). With `out`, such as a memory map, it is filled in chunks.
 
-    >>> model, params, x = example
-    >>> jaxem.log_prob(model, params, x).shape
-    (200,)
+    Examples:
+        >>> model, params, x = example
+        >>> jaxem.log_prob(model, params, x).shape
+        (200,)
     """
     return _infer("log_prob", (), model, params, data, out)
 
@@ -43,9 +44,10 @@ def posterior(model: Model, params: Any, data: Any, *, top: int | None = None, o
     With `top`, only the most probable, as a pair (probabilities, components), each (rows, top). `out` is an array to
     fill in chunks, such as a memory map, or with `top` a pair of them.
 
-    >>> model, params, x = example
-    >>> jaxem.posterior(model, params, [[2.0, 2.0]]).round(2).tolist()
-    [[0.5, 0.5]]
+    Examples:
+        >>> model, params, x = example
+        >>> jaxem.posterior(model, params, [[2.0, 2.0]]).round(2).tolist()
+        [[0.5, 0.5]]
     """
     if top is not None:
         check_count("top", top)
@@ -57,9 +59,10 @@ def posterior(model: Model, params: Any, data: Any, *, top: int | None = None, o
 def predict(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
     """The most probable component of each row, as (rows,). With `out`, such as a memory map, it is filled in chunks.
 
-    >>> model, params, x = example
-    >>> jaxem.predict(model, params, [[0.0, 1.0], [4.0, 5.0]]).tolist()
-    [0, 1]
+    Examples:
+        >>> model, params, x = example
+        >>> jaxem.predict(model, params, [[0.0, 1.0], [4.0, 5.0]]).tolist()
+        [0, 1]
     """
     return _infer("predict", (), model, params, data, out)
 
@@ -77,9 +80,10 @@ def impute(model: Model, params: Any, data: Any, *, out: Any = None) -> Any:
 
     A `Categorical` column gets its most probable category. With `out`, such as a memory map, it is filled in chunks.
 
-    >>> model, params, _ = example
-    >>> jaxem.impute(model, params, [[4.5, float("nan")]]).round(2).tolist()
-    [[4.5, 4.0]]
+    Examples:
+        >>> model, params, _ = example
+        >>> jaxem.impute(model, params, [[4.5, float("nan")]]).round(2).tolist()
+        [[4.5, 4.0]]
     """
     return _infer("impute", (), model, params, data, out)
 
@@ -121,7 +125,7 @@ def _infer(question: str, options: tuple[Any, ...], model: Model, params: Any, d
     return model.presented(question, jax.tree.map(lambda leaf: in_form_of(form, layout.holding(leaf)), answers))
 
 
-@functools.partial(jax.jit, static_argnames=("question", "options", "size"))
+@program("question", "options", "size")
 def _answer(
     question: str, options: tuple[Any, ...], size: int, model: Model, params: Any, data: Dataset, starts: Array | None
 ) -> tuple[Any, Any]:

@@ -17,6 +17,7 @@ from jaxem.data.dataset import Dataset
 from jaxem.data.focus import Gathered, focusable, nothing_gathered
 from jaxem.data.passes import serve
 from jaxem.fitting.history import Recorder, new_recorder, record
+from jaxem.fitting.programs import program
 from jaxem.fitting.stopping import Watch, judge, new_watch
 from jaxem.kernels import device
 
@@ -61,7 +62,7 @@ def _begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: 
     return trees.strongly_typed(Run(state, jnp.int32(Status.RUNNING), zero, tally, new_watch(), new_recorder()))
 
 
-@functools.partial(jax.jit, static_argnames="n_rows")
+@program("n_rows")
 def begin(model: Model, algorithm: Algorithm, params: Any, key: Array, n_rows: int, valid: Array) -> Run:
     """A run from each of the stacked `params`. Unless the input is `valid`, they end at once."""
     keys = jax.random.split(key, len(jax.tree.leaves(params)[0]))
@@ -75,7 +76,7 @@ def steps_allowed(runs: Run, limits: Limits, n_batches: int) -> Array:
     return jnp.where(runs.status == Status.RUNNING, jnp.maximum(jnp.ceil(left - 1e-3), 0), 0).astype(jnp.int32)
 
 
-@jax.jit
+@program()
 def advance(
     model: Model, algorithm: Algorithm, runs: Run, data: Dataset, limits: Limits, budget: Array
 ) -> tuple[Run, Array]:

@@ -5,7 +5,6 @@ drawn from the posterior, so that components which no move touches come back as 
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -19,12 +18,13 @@ from jaxem.core.ranking import Ranking
 from jaxem.core.rows import Block
 from jaxem.core.rules import Soft
 from jaxem.data.table import Table
+from jaxem.fitting.programs import program
 from jaxem.kernels.reductions import group_means, squared_distances
 
 SPLIT_STEPS = 4
 
 
-@functools.partial(jax.jit, static_argnames="n_proposals")
+@program("n_proposals")
 def propose(model: Model, params: Any, sample: Table, seed: Array, failures: Array, n_proposals: int) -> Array:
     """Labels for the rows of `sample`, as (proposals, rows). After `failures`, moves are fewer and more random.
 

@@ -9,7 +9,6 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm
 from jaxem.core.checks import check_choice, check_count, check_type
 from jaxem.core.model import Model
 from jaxem.core.numbers import float_type
@@ -18,9 +17,8 @@ from jaxem.data.feed import Feed
 from jaxem.data.hosts import Hosts
 from jaxem.data.input import Input, checksums
 from jaxem.fitting import seeding
-from jaxem.fitting.driver import NEEDS_THE_HOST, Driver
+from jaxem.fitting.driver import NEEDS_THE_HOST
 from jaxem.fitting.problem import Problem, check_params, pose
-from jaxem.fitting.recipe import Plan, default_plan, textbook_plan
 from jaxem.storage.checkpoints import Checkpoint
 
 
@@ -49,26 +47,6 @@ def prepare(
         if trees.is_traced(valid):
             problem = problem._replace(valid=problem.valid & valid)
     return problem, key, init
-
-
-def plan(
-    problem: Problem,
-    algorithm: Algorithm | None,
-    key: Array,
-    init: Any,
-    restarts: int | None,
-    driver: Driver,
-    feed: Feed | None = None,
-) -> Plan:
-    if algorithm is not None:
-        chosen = textbook_plan(problem, algorithm, key, init, restarts)
-    else:
-        n_reachable = (
-            problem.data.n_rows if feed is None else feed.census.n_rows * all(feed.hosts.on_each(lambda: feed.direct))
-        )
-        chosen = default_plan(problem, key, init, restarts, driver, n_reachable)
-    # Rounding may differ between hosts, which must all take the same steps.
-    return chosen if feed is None else chosen._replace(starts=feed.hosts.on_first(lambda: chosen.starts))
 
 
 def open_checkpoint(

@@ -10,8 +10,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxem.core import trees
-from jaxem.core.checks import check_type
-from jaxem.core.model import Model
+from jaxem.core.model import Model, check_model
 from jaxem.core.numbers import as_floats, float_type
 from jaxem.core.rows import Survey
 from jaxem.data import inspection, sharding
@@ -19,7 +18,9 @@ from jaxem.data.dataset import Dataset, place
 from jaxem.data.feed import Feed
 from jaxem.data.input import Input
 from jaxem.data.sampling import as_points, draw_sample, subsample
+from jaxem.data.survey import survey_of
 from jaxem.data.table import Table
+from jaxem.fitting.programs import program
 from jaxem.kernels import device
 
 COPIES = 12
@@ -76,7 +77,7 @@ def checked_data(model: Model, given: Input) -> Dataset:
 
 def check_params(model: Model, params: Any, n_columns: int | None) -> tuple[Any, Array]:
     """Refuse invalid parameters. Return them as arrays and, for use under `jit`, whether they are valid."""
-    check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
+    check_model(model)
     params = model.check_shapes(params, n_columns)
     params, faults, valid = _examine(model, params)
     if not trees.is_traced(valid) and not valid:
@@ -96,7 +97,7 @@ def refuse_impossible(model: Model, params: Any, data: Dataset) -> None:
         )
 
 
-@jax.jit
+@program()
 def _impossible(model: Model, params: Any, data: Dataset) -> tuple[Array, ...]:
     def numbers(table: Table, model: Model, params: Any) -> Array:
         block = table.block()
@@ -105,16 +106,16 @@ def _impossible(model: Model, params: Any, data: Dataset) -> tuple[Array, ...]:
     return data.each(numbers, model, params)
 
 
-@jax.jit
+@program()
 def _examine(model: Model, params: Any) -> tuple[Any, dict[str, Array], Array]:
     faults = model.faults(params)
     return model.canonical(params), faults, ~jnp.concatenate(list(faults.values())).any()
 
 
-@jax.jit
+@program()
 def _study(model: Model, data: Dataset, survey: Survey | None) -> tuple[Problem, inspection.Report]:
     size = sample_size(model, data.n_columns)
-    sample, survey = draw_sample(data, size), survey or inspection.survey_of(data)
+    sample, survey = draw_sample(data, size), survey or survey_of(data)
     points = as_points(sample, size)
     glimpse = subsample(points, max(2048, 4 * model.n_components, 2 * points.x.shape[-1]))
     report = inspection.inspect(model, data, glimpse, survey)

@@ -1,6 +1,5 @@
 """Where a fit starts, and which algorithms take it from there."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxem.algorithms.maximizers import ClosedForm, Gradient
 from jaxem.algorithms.memories import Batch
@@ -20,14 +19,13 @@ from jaxem.core.algorithm import Algorithm
 from jaxem.core.model import Model
 from jaxem.core.rules import Sampled
 from jaxem.core.status import Status
-from jaxem.data import sharding
 from jaxem.data.dataset import Dataset
-from jaxem.data.sampling import as_points, draw_sample
 from jaxem.data.table import Table
-from jaxem.fitting import seeding
+from jaxem.fitting import doubts, seeding
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.problem import GROWTH, Problem
-from jaxem.fitting.search import Effort, Search, search
+from jaxem.fitting.programs import program
+from jaxem.fitting.search import Effort, search
 from jaxem.models.kmeans import KMeans
 
 EFFORTS = {
@@ -49,6 +47,23 @@ class Plan(NamedTuple):
     algorithm: Algorithm
     opening: Algorithm | None = None
     """Makes the first pass, in place of `algorithm`."""
+
+
+def plan(
+    problem: Problem,
+    algorithm: Algorithm | None,
+    key: Array,
+    init: Any,
+    restarts: int | None,
+    driver: Driver,
+    n_reachable: int | None = None,
+) -> Plan:
+    """`n_reachable` counts the rows that minibatches can be drawn from, if those are not the problem's own."""
+    if algorithm is not None:
+        return textbook_plan(problem, algorithm, key, init, restarts)
+    return _default_plan(
+        problem, key, init, restarts, driver, problem.data.n_rows if n_reachable is None else n_reachable
+    )
 
 
 def textbook_plan(problem: Problem, algorithm: Algorithm, key: Array, init: Any, restarts: int | None) -> Plan:
@@ -87,18 +102,15 @@ def _gradient(name: str) -> Gradient:
     return Gradient(optax.adam(0.03) if name == "adam" else optax.lbfgs(linesearch=None))
 
 
-def default_plan(
+def _default_plan(
     problem: Problem, key: Array, init: Any, restarts: int | None, driver: Driver, n_reachable: int
 ) -> Plan:
-    """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration.
-
-    `n_reachable` counts the rows that minibatches can be drawn from.
-    """
+    """Search on a sample, open with a stepwise pass where the data is much larger, and finish with acceleration."""
     model, data, sample = problem.model, problem.data, problem.sample
     finish, effort, clusters = finishing_algorithm(model), _effort(problem), one_method(problem) is not None
 
     def search_if(needed: Array, resampled: Callable[[], Problem], starts: Any) -> Any:
-        if not trees.is_traced(needed) and not needed:
+        if not driver.may_need(needed):
             return starts
         again = resampled()._replace(valid=problem.valid & needed)
         return trees.select(needed, search(again, finish, starts, key, effort, driver, varied=False).params, starts)
@@ -118,8 +130,8 @@ def default_plan(
     finish_all = restarts or (effort.starts >= 4 and sample.size >= data.size)
     starts = found.params if finish_all else _copies(found.leading, 1)
     if sample.size < data.size and clusters and not model.sequential:
-        doubtful, worst = sharding.gather(_second_thoughts(problem, found), data.mesh)
-        starts = search_if(doubtful, lambda: _resampled(problem, found.leading, worst), starts)
+        doubtful, worst = doubts.second_thoughts(problem, found)
+        starts = search_if(doubtful, lambda: doubts.resampled(problem, found.leading, worst), starts)
     large = n_reachable >= GROWTH * sample.n_rows and model.has_statistics
     return Plan(starts, finish, OPENING if large else None)
 
@@ -144,59 +156,27 @@ def _best_kmeans(problem: Problem, key: Array, driver: Driver) -> Array:
     )
 
 
-@jax.jit
+@program()
 def _embedded(model: Model, points: Table) -> Table:
     block = points.block()
     return Table(model.embed(block.x), block.weights, block.labels)
 
 
-@jax.jit
+@program()
 def _nearest(kmeans: KMeans, params: Any, points: Table) -> Array:
     return kmeans.predict(params, points)[None]
 
 
-@jax.jit
+@program()
 def _put_first(stacked: Any, first: Any) -> Any:
     return trees.put(stacked, slice(1), first)
 
 
-@jax.jit
-def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
-    """Whether to search again, and the log-density of nearly the worst point. A rare cluster's rows fall below it."""
-    model, size = problem.model, problem.sample.size
-    few = min(problem.data.n_columns + 2, 32)  # So few rows of a cluster cannot hold a component.
-    lowest = [-model.log_prob(found.leading, table.aside()) for table in problem.sample.tables]
-    worst = -lax.top_k(jnp.concatenate(lowest), few)[0][-1]
-
-    def shortfall(table: Table, model: Model, params: Any, worst: Array) -> Array:
-        deficits = jnp.maximum(worst - model.log_prob(params, table), 0)
-        return deficits.sum() if table.weights is None else jnp.sum(deficits * table.weights)
-
-    total = problem.data.changed(labels=None).total(shortfall, model, found.leading, worst)
-    return found.unresolved | (total > (1e-3 + 4 * few / size) * found.unit), worst
-
-
-def _resampled(problem: Problem, params: Any, worst: Array) -> Problem:
-    """With a larger sample, which is sure to hold the rows that fit worse than `worst`."""
-    sample, points = sharding.gather(_larger_sample(problem, params, worst), problem.data.mesh)
-    return problem._replace(sample=sample, points=points)
-
-
-@jax.jit
-def _larger_sample(problem: Problem, params: Any, worst: Array) -> tuple[Dataset, Table]:
-    def wanted(table: Table, model: Model, params: Any, worst: Array) -> Array:
-        return model.log_prob(params, dataclasses.replace(table, labels=None)) < worst
-
-    size = GROWTH * problem.sample.size
-    sample = draw_sample(problem.data, size, wanted, problem.model, params, worst)
-    return sample, as_points(sample, size)
-
-
-@jax.jit
+@program()
 def _coincide(problem: Problem, params: Any) -> Array:
     return jnp.asarray(problem.model.diagnose(params, problem.glimpse) == Status.COINCIDENT)
 
 
-@functools.partial(jax.jit, static_argnames="n")
+@program("n")
 def _copies(params: Any, n: int) -> Any:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, *np.shape(leaf))), params)

@@ -18,6 +18,7 @@ from jaxem.data.dataset import Dataset
 from jaxem.data.table import Table
 from jaxem.fitting.history import History
 from jaxem.fitting.loop import Run, for_each
+from jaxem.fitting.programs import program
 
 
 class Result(NamedTuple):
@@ -78,7 +79,7 @@ def score(
     return Scores(plain, plain if same else expect(Request(params, rule), labeled))
 
 
-@jax.jit
+@program()
 def conclude(
     model: Model, algorithm: Algorithm, runs: Run, data: Dataset, glimpse: Table, unfinished: Array
 ) -> Verdict:

@@ -15,6 +15,7 @@ from jaxem.fitting import moves, seeding
 from jaxem.fitting.driver import Driver
 from jaxem.fitting.loop import begin
 from jaxem.fitting.problem import Problem
+from jaxem.fitting.programs import program
 from jaxem.fitting.result import Verdict, best, conclude
 
 MAX_ROUNDS = 64
@@ -68,13 +69,14 @@ def search(
             state, short_runs(seeding.from_labels(model, problem.points, labels)), effort.patience, same, noise
         )
 
-    state = _open(short_runs(starts), key, same, varied and n_starts >= 4)
+    trust_agreement = varied and n_starts >= 4
+    state = _open(short_runs(starts), key, same, trust_agreement)
     if model.n_components == 1 or model.clustering(sample.n_columns) is None:
         return state
-    return driver.repeat(lambda state: state.going, one_round, state)
+    return driver.repeat(lambda state: state.going, one_round, state, likely=not trust_agreement)
 
 
-@jax.jit
+@program()
 def _open(verdict: Verdict, key: Array, same: Array, trust_agreement: Array) -> Search:
     result = verdict.result
     assert result.restarts is not None
@@ -96,7 +98,7 @@ def _open(verdict: Verdict, key: Array, same: Array, trust_agreement: Array) -> 
     )
 
 
-@jax.jit
+@program()
 def _review(state: Search, verdict: Verdict, patience: Array, same: Array, noise: Array) -> Search:
     challenger = verdict.result
     statuses = jnp.stack([state.status, challenger.status_code])

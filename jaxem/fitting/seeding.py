@@ -1,6 +1,5 @@
 """Starting parameters: label a sample of the rows, then take an M step."""
 
-import functools
 import math
 from typing import Any
 
@@ -17,6 +16,7 @@ from jaxem.core.rules import Hard
 from jaxem.data.dataset import Dataset
 from jaxem.data.table import Table
 from jaxem.fitting.loop import for_each
+from jaxem.fitting.programs import program
 from jaxem.kernels.reductions import group_means, squared_distances
 from jaxem.models.kmeans import KMeans, KMeansParams
 
@@ -37,7 +37,7 @@ def seed(model: Model, points: Table, key: Array, method: str | None, n_starts: 
     return _at_random(model, points, key, n_starts)
 
 
-@jax.jit
+@program()
 def from_labels(model: Model, points: Table, labels: Array) -> Any:
     """Stacked parameters, from labels of shape (starts, points)."""
     clustering = model.clustering(points.n_columns)
@@ -50,7 +50,7 @@ def from_labels(model: Model, points: Table, labels: Array) -> Any:
     )
 
 
-@functools.partial(jax.jit, static_argnames="n_starts")
+@program("n_starts")
 def _at_random(model: Model, points: Table, key: Array, n_starts: int) -> Any:
     def one(start: tuple[Array, Array]) -> Any:
         return model.random_start(*_labeled(points, start[0]), start[1])
@@ -64,7 +64,7 @@ def _labeled(points: Table, labels: Array) -> tuple[Table, Block]:
     return labeled, labeled.block()
 
 
-@functools.partial(jax.jit, static_argnames=("method", "n_starts"))
+@program("method", "n_starts")
 def _labels(model: Model, sample: Table, key: Array, method: str | None, n_starts: int) -> Array:
     seeds = hashing.scramble(jax.random.bits(key, dtype=jnp.uint32), jnp.arange(n_starts))
     at_random = hashing.below(model.n_alive(), seeds[:, None], jnp.arange(sample.n_rows)[None])

@@ -1,9 +1,7 @@
 """Drawing data from a model."""
 
-import functools
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -13,6 +11,7 @@ from jaxem.core.numbers import as_floats
 from jaxem.data.arrays import as_rows
 from jaxem.data.sequences import Sequences, as_sequences, in_form_of
 from jaxem.fitting.problem import check_params
+from jaxem.fitting.programs import program
 
 
 def sample(model: Model, params: Any, key: Array, n: Any) -> tuple[Any, Any]:
@@ -21,10 +20,11 @@ def sample(model: Model, params: Any, key: Array, n: Any) -> tuple[Any, Any]:
     For a regression `n` is the covariates, and the rows are their responses. For an HMM it is a length, or a list of
     lengths, which gives `Sequences`. A PCFG gives `n` sentences, as `Sequences`, and a list of their trees.
 
-    >>> model, params, _ = example
-    >>> x, z = jaxem.sample(model, params, jax.random.key(0), 5)
-    >>> x.shape, z.shape
-    ((5, 2), (5,))
+    Examples:
+        >>> model, params, _ = example
+        >>> x, z = jaxem.sample(model, params, jax.random.key(0), 5)
+        >>> x.shape, z.shape
+        ((5, 2), (5,))
     """
     if model.draws_lengths:
         check_count("n", n)
@@ -51,11 +51,11 @@ def sample(model: Model, params: Any, key: Array, n: Any) -> tuple[Any, Any]:
     return (x, z) if np.ndim(n) else (x.values, z.values)
 
 
-@functools.partial(jax.jit, static_argnames="n")
+@program("n")
 def _rows(model: Model, params: Any, key: Array, n: int, covariates: Array | None) -> tuple[Array, Array]:
     return model.sample(params, key, n, covariates)
 
 
-@jax.jit
+@program()
 def _steps(model: Model, params: Any, key: Array, opens: Array, covariates: Array | None) -> tuple[Array, Array]:
     return model.sample(params, key, opens, covariates)

@@ -1,5 +1,6 @@
 """The pure steps of EM, for use inside `jit`, `vmap`, `grad` and `scan`."""
 
+import operator
 from typing import Any
 
 import jax
@@ -20,13 +21,17 @@ from jaxem.data.dataset import Dataset, place
 from jaxem.data.feed import Feed, receive
 from jaxem.data.focus import focusable, nothing_gathered
 from jaxem.data.input import Input
-from jaxem.data.inspection import survey_of
 from jaxem.data.intake import take_in
 from jaxem.data.passes import serve
 from jaxem.data.sampling import as_points, draw_sample
+from jaxem.data.survey import survey_of
 from jaxem.fitting.problem import sample_size
+from jaxem.fitting.programs import program
 
-_expect = jax.jit(Dataset.expect)
+
+@program()
+def _sums(model: Model, params: Any, data: Dataset, rule: Rule, key: Array | None) -> Any:
+    return data.expect(model, params, rule, key)[:3]
 
 
 def e_step(
@@ -43,10 +48,11 @@ def e_step(
 
     `weights` and `labels` have one entry per row. Another `rule` gives another q, and one that draws needs a `key`.
 
-    >>> model, params, x = example
-    >>> q = jaxem.e_step(model, params, x)
-    >>> q.statistics.counts.round().tolist()
-    [100.0, 100.0]
+    Examples:
+        >>> model, params, x = example
+        >>> q = jaxem.e_step(model, params, x)
+        >>> q.statistics.counts.round().tolist()
+        [100.0, 100.0]
     """
     return expect(model, params, receive(model, data, weights, labels), rule, key)
 
@@ -55,7 +61,8 @@ def expect(
     model: Model, params: Any, source: Input | Feed | Dataset, rule: Rule, key: Array | None = None
 ) -> Expectation:
     def on(data: Dataset) -> Expectation:
-        return _expect(data, model, model.check_shapes(params, data.n_columns), rule, key)
+        checked = model.check_shapes(params, data.n_columns)
+        return Expectation.of(_sums(model, checked, data, rule, key), checked)
 
     if not isinstance(source, Feed):
         return on(place(model, source) if isinstance(source, Input) else source)
@@ -73,16 +80,19 @@ def elbo(model: Model, params: Any, q: Expectation, data: Any = None, **options:
     A model without statistics, such as a mixture of `Density`, needs the `data` again, and the `options` that `e_step`
     had. Others do not read them.
 
-    >>> model, params, x = example
-    >>> q = jaxem.e_step(model, params, x)
-    >>> bool(jaxem.elbo(model, jaxem.m_step(model, q), q) >= jaxem.elbo(model, params, q))
-    True
+    Examples:
+        >>> model, params, x = example
+        >>> q = jaxem.e_step(model, params, x)
+        >>> bool(jaxem.elbo(model, jaxem.m_step(model, q), q) >= jaxem.elbo(model, params, q))
+        True
     """
-    if model.has_statistics or params is q.params:
-        return bound_from_statistics(model, params if params is q.params else model.check_shapes(params, None), q)
+    params = model.check_shapes(params, None)
+    if all(map(operator.is_, jax.tree.leaves(params), jax.tree.leaves(q.params))):
+        return bound_from_statistics(model, q.params, q)
+    if model.has_statistics:
+        return bound_from_statistics(model, params, q)
     if data is None:
         raise ValueError("This model has no finite statistics, so its elbo needs the data that q was taken on.")
-    params = model.check_shapes(params, None)
     trial = model.on_trial(params)
     there = trial.expected_log_joint(params, e_step(trial, q.params, data, **options))
     return q.bound + (there - model.expected_log_joint(q.params, q)) + model.log_prior(params)
@@ -91,10 +101,11 @@ def elbo(model: Model, params: Any, q: Expectation, data: Any = None, **options:
 def expectation(model: Model, data: Any, responsibilities: Any, *, weights: Any = None) -> Expectation:
     """The expectation under a q of your own: `responsibilities` has shape (rows, components), and its rows sum to 1.
 
-    >>> model, _, x = example
-    >>> q = jaxem.expectation(model, x, [[1, 0]] * 100 + [[0, 1]] * 100)
-    >>> jaxem.m_step(model, q).components.mean.round().tolist()
-    [[0.0, 0.0], [4.0, 4.0]]
+    Examples:
+        >>> model, _, x = example
+        >>> q = jaxem.expectation(model, x, [[1, 0]] * 100 + [[0, 1]] * 100)
+        >>> jaxem.m_step(model, q).components.mean.round().tolist()
+        [[0.0, 0.0], [4.0, 4.0]]
     """
     rows, given = take_in(model, data, weights), jnp.asarray(responsibilities, float_type())
     if model.sequential or not model.has_statistics:
@@ -122,9 +133,10 @@ def _expect_given(model: Model, data: Dataset, responsibilities: Array) -> Expec
 def m_step(model: Model, q: Expectation, *, fixed: Any = None) -> Any:
     """The parameters that maximize the ELBO for `q`. Those that `fixed` names stay as they were in the E step.
 
-    >>> model, params, x = example
-    >>> jaxem.m_step(model, jaxem.e_step(model, params, x)).components.mean.shape
-    (2, 2)
+    Examples:
+        >>> model, params, x = example
+        >>> jaxem.m_step(model, jaxem.e_step(model, params, x)).components.mean.shape
+        (2, 2)
     """
     return _maximize(model.holding(q.params, fixed), q)
 
@@ -148,14 +160,15 @@ def step(
 
     `n_rows` is the size of the data that a minibatch stands for. It scales `info.objective` and the statistics.
 
-    >>> model, params, x = example
-    >>> algorithm = jaxem.stepwise_em()
-    >>> state = algorithm.init(model, params, jax.random.key(0))
-    >>> def body(state, batch):
-    ...     return jaxem.step(model, algorithm, state, batch, n_rows=200)
-    >>> state, infos = jax.lax.scan(body, state, x.reshape(4, 50, 2))
-    >>> infos.objective.shape
-    (4,)
+    Examples:
+        >>> model, params, x = example
+        >>> algorithm = jaxem.stepwise_em()
+        >>> state = algorithm.init(model, params, jax.random.key(0))
+        >>> def body(state, batch):
+        ...     return jaxem.step(model, algorithm, state, batch, n_rows=200)
+        >>> state, infos = jax.lax.scan(body, state, x.reshape(4, 50, 2))
+        >>> infos.objective.shape
+        (4,)
     """
     data = place(model, take_in(model, batch, weights, labels))
     model.check_shapes(state.params, data.n_columns)

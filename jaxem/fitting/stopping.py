@@ -11,6 +11,7 @@ from jaxem.core.algorithm import Algorithm, Info
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, epsilon
 from jaxem.core.status import Status
+from jaxem.fitting.programs import program
 
 
 class Watch(NamedTuple):
@@ -30,7 +31,7 @@ def new_watch() -> Watch:
     return Watch(zero, as_floats(0), zero, lowest, zero, lowest, as_floats(0))
 
 
-@jax.jit
+@program()
 def default_tolerance(model: Model, algorithm: Algorithm, n_rows: Array, starts: Any) -> Array:
     """In nats a row: close to rounding on small data, where passes are cheap and totals get compared."""
     if not model.has_bound:

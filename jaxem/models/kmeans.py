@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxem.core.checks import check_choice, check_columns, check_count, check_shape, check_type
+from jaxem.core.checks import check_by_column, check_choice, check_count
 from jaxem.core.expectation import Expectation
 from jaxem.core.fixed import hold, require_whole
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats, divide, epsilon, float_type
-from jaxem.core.ranking import Ranking, rank
+from jaxem.core.ranking import Ranking, best_few, rank
 from jaxem.core.rows import Block, Rows
 from jaxem.core.rules import Hard, Rule, Soft, argmax, given_labels
 from jaxem.core.trees import pytree, static
@@ -49,9 +49,10 @@ class KMeans(Model):
         empty: What becomes of a center without rows: `"split"` moves it into the cluster of highest inertia, and
             `"keep"` leaves it.
 
-    >>> result = jaxem.fit(jaxem.KMeans(2), [0.0, 1.0, 10.0, 11.0])
-    >>> sorted(result.params.centers.ravel().tolist()), float(result.objective)
-    ([0.5, 10.5], 1.0)
+    Examples:
+        >>> result = jaxem.fit(jaxem.KMeans(2), [0.0, 1.0, 10.0, 11.0])
+        >>> sorted(result.params.centers.ravel().tolist()), float(result.objective)
+        ([0.5, 10.5], 1.0)
     """
 
     n_clusters: int = static()
@@ -136,13 +137,7 @@ class KMeans(Model):
         return dataclasses.replace(self, n_clusters=n_components, fixed=None)
 
     def check_shapes(self, params: Any, n_columns: int | None) -> KMeansParams:
-        check_type("The parameters", params, KMeansParams, "KMeansParams(centers)")
-        centers = jnp.asarray(params.centers, float_type())
-        n_columns = check_columns(centers, 2, n_columns)
-        check_shape(
-            "centers", centers, (self.n_clusters, n_columns), f"{self.n_clusters} clusters in {n_columns} columns"
-        )
-        return KMeansParams(centers)
+        return check_by_column(params, KMeansParams, self.n_clusters, n_columns)
 
     def canonical(self, params: KMeansParams) -> KMeansParams:
         return KMeansParams(self.embed(params.centers))
@@ -171,8 +166,7 @@ class KMeans(Model):
 
     def posterior(self, params: KMeansParams, rows: Rows, top: int | None) -> Any:
         def answer(closeness: Array, _: Block) -> Any:
-            certain = jax.nn.one_hot(argmax(closeness), self.n_clusters, dtype=float_type())
-            return certain if top is None else tuple(lax.top_k(certain, top))
+            return best_few(jax.nn.one_hot(argmax(closeness), self.n_clusters, dtype=float_type()), top)
 
         return self._scored(params, rows.map, answer)
 

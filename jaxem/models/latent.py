@@ -1,14 +1,12 @@
 """A latent-variable model of the user's own, from its log joint."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -18,44 +16,13 @@ from jaxem.core.expectation import Expectation
 from jaxem.core.fixed import hold
 from jaxem.core.model import NO_CLOSED_FORM, Model
 from jaxem.core.numbers import as_floats, divide, float_type, weighted
+from jaxem.core.ranking import best_few
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Rule, Sampled, Soft, given_labels
 from jaxem.core.support import Support
 from jaxem.core.trees import internal, pytree, static
-from jaxem.kernels import cholesky
 from jaxem.kernels.products import contract
-
-
-class Nodes(NamedTuple):
-    """One row's q, as latent values whose weighted mean stands for an expectation."""
-
-    z: Any
-    """Stacked along a leading axis."""
-    weights: Array
-    entropy: Array
-
-    @classmethod
-    def normal(cls, mean: Any, covariance: Any, points: int | None = None) -> "Nodes":
-        """A normal q over a number or a vector.
-
-        Its 2 nodes for each dimension are exact for a log joint that is at most cubic in z. With `points`, they are a
-        Gauss–Hermite grid of so many along each dimension.
-
-        >>> nodes = jaxem.Nodes.normal(1.0, 4.0)
-        >>> nodes.z.tolist(), nodes.weights.tolist()
-        ([3.0, -1.0], [0.5, 0.5])
-        """
-        mean, size = jnp.asarray(mean, float_type()), np.size(mean)
-        if points is None:
-            standard, weights = size**0.5 * np.r_[np.eye(size), -np.eye(size)], np.ones(2 * size)
-        else:
-            axis, masses = np.polynomial.hermite_e.hermegauss(points)
-            grid = np.array(list(itertools.product(range(points), repeat=size)))
-            standard, weights = axis[grid], masses[grid].prod(1)
-        root = cholesky.floored_cholesky(as_floats(jnp.reshape(covariance, (1, size, size))), jnp.zeros((1, size)))[0]
-        z = mean.reshape(1, size) + contract("mj,ij->mi", as_floats(standard), root)
-        entropy = jnp.log(jnp.diagonal(root)).sum() + size * math.log(2 * math.pi * math.e) / 2
-        return cls(z.reshape(-1, *mean.shape), as_floats(weights / weights.sum()), entropy)
+from jaxem.models.nodes import Nodes
 
 
 class Sums(NamedTuple):
@@ -92,14 +59,15 @@ class LatentModel(Model):
         score: `score(params)` ranks restarts, in place of the objective. With a `sampler`, restarts need it.
         n_columns: Needed only to `init` a stepwise or incremental algorithm for a loop of your own.
 
-    >>> from jax.scipy.stats import norm
-    >>> model = jaxem.LatentModel(
-    ...     log_joint=lambda means, x, z: norm.logpdf(x[0], means[z]) - jax.numpy.log(2),
-    ...     init=lambda key, x: jax.random.choice(key, x[:, 0], (2,)),
-    ...     n_states=2,
-    ... )
-    >>> sorted(abs(jaxem.fit(model, example[2]).params).round().tolist())
-    [0.0, 4.0]
+    Examples:
+        >>> from jax.scipy.stats import norm
+        >>> model = jaxem.LatentModel(
+        ...     log_joint=lambda means, x, z: norm.logpdf(x[0], means[z]) - jax.numpy.log(2),
+        ...     init=lambda key, x: jax.random.choice(key, x[:, 0], (2,)),
+        ...     n_states=2,
+        ... )
+        >>> sorted(abs(jaxem.fit(model, example[2]).params).round().tolist())
+        [0.0, 4.0]
     """
 
     log_joint: Callable[[Any, Array, Any], Array] = static()
@@ -289,12 +257,12 @@ class LatentModel(Model):
 
     def posterior(self, params: Any, rows: Rows, top: int | None) -> Any:
         """Probabilities with `n_states`, and otherwise each row's `Nodes`."""
+        if top is not None and self.n_states is None:
+            raise ValueError("top needs a LatentModel with n_states.")
 
         def answer(block: Block) -> Any:
             nodes = self._nodes(params, block)
-            if self.n_states is None:
-                return nodes
-            return nodes.weights if top is None else tuple(lax.top_k(nodes.weights, top))
+            return nodes if self.n_states is None else best_few(nodes.weights, top)
 
         return rows.map(answer, self._width(params))
 

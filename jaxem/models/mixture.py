@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxem.core import hashing, numbers, trees
 from jaxem.core.checks import check_count, check_prior, check_shape, check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
-from jaxem.core.ranking import Ranking, rank
+from jaxem.core.ranking import Ranking, best_few, rank
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Hard, Rule, argmax, given_labels, softmax
 from jaxem.core.simplex import Simplex, expected_log
@@ -42,7 +42,8 @@ class Mixture(Model):
 
     `prior` is a `DirichletPrior` on the weights.
 
-    >>> model = jaxem.Mixture(jaxem.Gaussian("full"), 8)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Gaussian("full"), 8)
     """
 
     family: Family
@@ -203,11 +204,7 @@ class Mixture(Model):
         return self._scored(params, rows, rows.map, lambda scores, _: softmax(scores)[1])
 
     def posterior(self, params: MixtureParams, rows: Rows, top: int | None) -> Any:
-        def answer(scores: Array, _: Block) -> Any:
-            probabilities = softmax(scores)[0].T
-            return probabilities if top is None else tuple(lax.top_k(probabilities, top))
-
-        return self._scored(params, rows, rows.map, answer)
+        return self._scored(params, rows, rows.map, lambda scores, _: best_few(softmax(scores)[0].T, top))
 
     def predict(self, params: MixtureParams, rows: Rows) -> Array:
         return self._scored(params, rows, rows.map, lambda scores, _: argmax(scores))

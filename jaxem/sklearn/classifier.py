@@ -30,11 +30,12 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
         transduction_: The label of each training row: its own, or else the most probable.
         params_, converged_, status_, n_iter_, lower_bound_, lower_bounds_: As in `MixtureModel`.
 
-    >>> from jaxem.sklearn import MixtureClassifier
-    >>> _, _, x = example
-    >>> y = ["low"] * 3 + [-1] * 194 + ["high"] * 3
-    >>> MixtureClassifier(algorithm="batch", random_state=0).fit(x, y).predict([[0, 1], [4, 5]]).tolist()
-    ['low', 'high']
+    Examples:
+        >>> from jaxem.sklearn import MixtureClassifier
+        >>> _, _, x = example
+        >>> y = ["low"] * 3 + [-1] * 194 + ["high"] * 3
+        >>> MixtureClassifier(algorithm="batch", random_state=0).fit(x, y).predict([[0, 1], [4, 5]]).tolist()
+        ['low', 'high']
     """
 
     def __init__(

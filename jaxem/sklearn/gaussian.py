@@ -38,10 +38,11 @@ class GaussianMixture(DensityEstimator):
         params_: The `jaxem.MixtureParams` that `weights_`, `means_` and `precisions_cholesky_` amount to.
         status_: A `jaxem.Status`, which says how the fit ended.
 
-    >>> from jaxem.sklearn import GaussianMixture
-    >>> _, _, x = example
-    >>> sorted(GaussianMixture(2, algorithm="batch", random_state=0).fit(x).means_[:, 0].round().tolist())
-    [0.0, 4.0]
+    Examples:
+        >>> from jaxem.sklearn import GaussianMixture
+        >>> _, _, x = example
+        >>> sorted(GaussianMixture(2, algorithm="batch", random_state=0).fit(x).means_[:, 0].round().tolist())
+        [0.0, 4.0]
     """
 
     def __init__(

@@ -32,9 +32,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             `"stepwise"` for minibatches; or an algorithm such as `jaxem.stepwise_em(1024)`.
         dtype: `"float32"` or `"float64"`, to compute in. The default follows the input.
 
-    >>> from jaxem.sklearn import KMeans
-    >>> KMeans(2, init=[[0.0], [5.0]], algorithm="lloyd").fit([[0.0], [1.0], [10.0], [11.0]]).cluster_centers_.tolist()
-    [[0.5], [10.5]]
+    Examples:
+        >>> from jaxem.sklearn import KMeans
+        >>> model = KMeans(2, init=[[0.0], [5.0]], algorithm="lloyd")
+        >>> model.fit([[0.0], [1.0], [10.0], [11.0]]).cluster_centers_.tolist()
+        [[0.5], [10.5]]
     """
 
     _algorithms: ClassVar[dict[str, Callable[[], jaxem.Algorithm]]] = {

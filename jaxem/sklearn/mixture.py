@@ -140,11 +140,12 @@ class MixtureModel(DensityEstimator):
         converged_, status_, n_iter_: How the fit ended, and after how many passes.
         lower_bound_, lower_bounds_: The objective per row, at the end and along the way.
 
-    >>> from jaxem.sklearn import MixtureModel
-    >>> counts = [[0], [1], [2], [19], [20], [21]]
-    >>> model = MixtureModel(jaxem.Poisson(), 2, algorithm="batch", random_state=0).fit(counts)
-    >>> sorted(model.components_.rate.round().ravel().tolist())
-    [1.0, 20.0]
+    Examples:
+        >>> from jaxem.sklearn import MixtureModel
+        >>> counts = [[0], [1], [2], [19], [20], [21]]
+        >>> model = MixtureModel(jaxem.Poisson(), 2, algorithm="batch", random_state=0).fit(counts)
+        >>> sorted(model.components_.rate.round().ravel().tolist())
+        [1.0, 20.0]
     """
 
     def __init__(

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxem.core.checks import check_type
-from jaxem.core.model import Model
+from jaxem.core.model import Model, check_model
 from jaxem.families import discrete, gamma, gaussian, independent, linear, multinomial, poisson, priors, student
 from jaxem.models import hmm, kmeans, mixture, pcfg
 from jaxem.storage import archive
@@ -32,14 +31,15 @@ CLASSES: dict[str, Any] = {
 def save(path: str | os.PathLike[str], model: Model, params: Any, notes: dict[str, Any] | None = None) -> None:
     """Write a built-in model and its parameters to one file, whole or not at all. `notes` is anything that JSON holds.
 
-    >>> import pathlib, tempfile
-    >>> model, params, _ = example
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     jaxem.save(pathlib.Path(folder, "model.npz"), model, params)
-    ...     jaxem.load(pathlib.Path(folder, "model.npz"))[0] == model
-    True
+    Examples:
+        >>> import pathlib, tempfile
+        >>> model, params, _ = example
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jaxem.save(pathlib.Path(folder, "model.npz"), model, params)
+        ...     jaxem.load(pathlib.Path(folder, "model.npz"))[0] == model
+        True
     """
-    check_type("model", model, Model, "a model such as jaxem.Mixture(jaxem.Gaussian(), 3)")
+    check_model(model)
     arrays: list[np.ndarray] = []
     header = {"model": _encode(model, arrays), "notes": notes or {}}
     # Parameters that were fitted in float64 keep it, whatever the setting is now.

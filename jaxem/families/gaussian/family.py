@@ -41,7 +41,8 @@ class Gaussian(Family):
         reg_covar: Added to every variance after the M step, for agreement with scikit-learn. Fits do not need it:
             variances have a floor just above rounding error.
 
-    >>> model = jaxem.Mixture(jaxem.Gaussian("diag"), 3)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.Gaussian("diag"), 3)
     """
 
     covariance: str = static(default="full")

@@ -21,8 +21,9 @@ class GaussianParams:
     The leaves are `mean` and `spread`. Where `factored` is true, `spread` is the lower Cholesky factor, which keeps a
     thin covariance that float32 could not hold as a matrix. Otherwise it is the covariance itself.
 
-    >>> jaxem.GaussianParams(mean=[[0.0, 0.0]], covariance=[[[4.0, 2.0], [2.0, 2.0]]]).covariance.tolist()
-    [[[4.0, 2.0], [2.0, 2.0]]]
+    Examples:
+        >>> jaxem.GaussianParams(mean=[[0.0, 0.0]], covariance=[[[4.0, 2.0], [2.0, 2.0]]]).covariance.tolist()
+        [[[4.0, 2.0], [2.0, 2.0]]]
     """
 
     mean: Array
@@ -66,3 +67,14 @@ class GaussianParams:
     def __repr__(self) -> str:
         name = "cholesky" if self.factored else "covariance"
         return f"GaussianParams(mean={self.mean!r}, {name}={self.spread!r})"
+
+
+def as_shown(params: Any) -> Any:
+    """Any pytree of parameters, with covariances in place of their factors."""
+
+    def show(node: Any) -> Any:
+        if isinstance(node, GaussianParams):
+            return GaussianParams.tree_unflatten(False, (node.mean, node.covariance))
+        return node
+
+    return jax.tree.map(show, params, is_leaf=lambda node: isinstance(node, GaussianParams))

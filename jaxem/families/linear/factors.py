@@ -42,7 +42,8 @@ class FactorAnalyzer(LeastSquares):
     Its cost is linear in the columns. The parameters are `FactorAnalyzerParams`, and `prior` is a `NormalPrior` on the
     mean and the noise.
 
-    >>> model = jaxem.Mixture(jaxem.FactorAnalyzer(rank=4), 10)
+    Examples:
+        >>> model = jaxem.Mixture(jaxem.FactorAnalyzer(rank=4), 10)
     """
 
     rank: int = static()

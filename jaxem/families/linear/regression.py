@@ -38,11 +38,12 @@ class LinearRegression(LeastSquares):
 
     `prior` is a `NormalPrior` on the coefficients, the intercept aside, and on the variance.
 
-    >>> x = jax.numpy.linspace(0, 1, 100)
-    >>> y = x * jax.numpy.tile(jax.numpy.array([4, -2]), 50) + 0.01 * jax.numpy.sin(1000 * x)
-    >>> result = jaxem.fit(jaxem.Mixture(jaxem.LinearRegression(), 2), (x, y))
-    >>> sorted(result.params.components.coefficients.ravel().round().tolist())
-    [-2.0, 4.0]
+    Examples:
+        >>> x = jax.numpy.linspace(0, 1, 100)
+        >>> y = x * jax.numpy.tile(jax.numpy.array([4, -2]), 50) + 0.01 * jax.numpy.sin(1000 * x)
+        >>> result = jaxem.fit(jaxem.Mixture(jaxem.LinearRegression(), 2), (x, y))
+        >>> sorted(result.params.components.coefficients.ravel().round().tolist())
+        [-2.0, 4.0]
     """
 
     prior: NormalPrior | None = None

@@ -6,13 +6,14 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from jaxem.core import numbers, trees
 from jaxem.core.checks import check_count, check_prior, check_shape, check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
+from jaxem.core.ranking import best_few
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Hard, Rule, Soft
 from jaxem.core.simplex import Simplex, expected_log, invalid
@@ -38,11 +39,12 @@ class HMM(Model):
 
     `prior` is a `DirichletPrior` on each row of the transitions and, unless it is a matrix, on the first state.
 
-    >>> counts = [1, 0, 2, 1, 9, 12, 10, 11, 0, 1, 2, 1]
-    >>> model = jaxem.HMM(jaxem.Poisson(), 2)
-    >>> start = jaxem.HMMParams([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], jaxem.PoissonParams([[1.0], [10.0]]))
-    >>> jaxem.predict(model, start, counts).tolist()
-    [0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0]
+    Examples:
+        >>> counts = [1, 0, 2, 1, 9, 12, 10, 11, 0, 1, 2, 1]
+        >>> model = jaxem.HMM(jaxem.Poisson(), 2)
+        >>> start = jaxem.HMMParams([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], jaxem.PoissonParams([[1.0], [10.0]]))
+        >>> jaxem.predict(model, start, counts).tolist()
+        [0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0]
     """
 
     family: Family
@@ -153,8 +155,7 @@ class HMM(Model):
     def n_parameters(self, params: HMMParams) -> Any:
         """Probabilities of exactly 0 are the model's structure, and do not count."""
         possible = jnp.count_nonzero(params.initial) + jnp.count_nonzero(params.transitions)
-        count = possible - (1 + self.n_states) + self.family.n_parameters(params.emissions)
-        return count if trees.is_traced(count) else int(count)
+        return possible - (1 + self.n_states) + self.family.n_parameters(params.emissions)
 
     def adapt(self, points: Block, survey: Survey) -> Self:
         return dataclasses.replace(self, family=self.family.adapt(points, survey), floored=True)
@@ -193,11 +194,8 @@ class HMM(Model):
         return rows.map(sweep.bounds, sweep.width)
 
     def posterior(self, params: HMMParams, rows: Rows, top: int | None) -> Any:
-        def answer(block: Block) -> Any:
-            return sweep.marginals(block) if top is None else tuple(lax.top_k(sweep.marginals(block), top))
-
         sweep = self._pass(params, rows)
-        return rows.map(answer, sweep.width)
+        return rows.map(lambda block: best_few(sweep.marginals(block), top), sweep.width)
 
     def predict(self, params: HMMParams, rows: Rows) -> Array:
         sweep = self._pass(params, rows, Hard())

@@ -33,7 +33,8 @@ class PCFG(Model):
     Its data is a list of sentences, each an array of word numbers, and its parameters are `PCFGParams`. The `labels`
     of a fit are preterminals, counted from 0. `prior` is a `DirichletPrior` on every distribution; it leaves zeros be.
 
-    >>> model = jaxem.PCFG(n_nonterminals=16, n_preterminals=32, n_words=10_000)
+    Examples:
+        >>> model = jaxem.PCFG(n_nonterminals=16, n_preterminals=32, n_words=10_000)
     """
 
     n_nonterminals: int = static()
@@ -124,8 +125,7 @@ class PCFG(Model):
 
     def n_parameters(self, params: PCFGParams) -> Any:
         """Zeros are part of a grammar's structure, and do not count."""
-        count = sum(jnp.count_nonzero(each) for each in params) - (1 + self.n_symbols)
-        return count if trees.is_traced(count) else int(count)
+        return sum(jnp.count_nonzero(each) for each in params) - (1 + self.n_symbols)
 
     def random_start(self, points: Rows, block: Block, key: Array) -> PCFGParams:
         seen = jax.ops.segment_sum(block.weights, block.x[:, 0].astype(jnp.int32), self.n_words)

@@ -13,14 +13,15 @@ from jaxem.models.pcfg.parses import Tree
 class Grammar(NamedTuple):
     """A `PCFG` with its parameters and its names.
 
-    >>> grammar = jaxem.Grammar.read('''
-    ...     S -> N V
-    ...     N -> dogs [3] | cats [1]
-    ...     V -> bark
-    ... ''')
-    >>> trees = jaxem.predict(grammar.model, grammar.params, grammar.encode(["dogs bark", "bark dogs"]))
-    >>> [grammar.format(tree) for tree in trees]
-    ['(S (N dogs) (V bark))', '(no parse: bark dogs)']
+    Examples:
+        >>> grammar = jaxem.Grammar.read('''
+        ...     S -> N V
+        ...     N -> dogs [3] | cats [1]
+        ...     V -> bark
+        ... ''')
+        >>> trees = jaxem.predict(grammar.model, grammar.params, grammar.encode(["dogs bark", "bark dogs"]))
+        >>> [grammar.format(tree) for tree in trees]
+        ['(S (N dogs) (V bark))', '(no parse: bark dogs)']
     """
 
     model: PCFG

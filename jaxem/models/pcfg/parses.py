@@ -18,11 +18,12 @@ class Tree(NamedTuple):
 
     A sentence that the grammar cannot derive has -1 in all but `words`.
 
-    >>> tree = jaxem.Tree(words=[0, 1, 2], tags=[2, 3, 4], phrases=[1, 0, -1], depths=[1, 0, -1])
-    >>> print(tree.format(["S", "NP", "D", "N", "V"], ["the", "dog", "barks"]))
-    (S (NP (D the) (N dog)) (V barks))
-    >>> tree.brackets()
-    [(0, 3, 0), (0, 2, 1)]
+    Examples:
+        >>> tree = jaxem.Tree(words=[0, 1, 2], tags=[2, 3, 4], phrases=[1, 0, -1], depths=[1, 0, -1])
+        >>> print(tree.format(["S", "NP", "D", "N", "V"], ["the", "dog", "barks"]))
+        (S (NP (D the) (N dog)) (V barks))
+        >>> tree.brackets()
+        [(0, 3, 0), (0, 2, 1)]
     """
 
     words: Any

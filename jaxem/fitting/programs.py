@@ -1,0 +1,76 @@
+"""The compiled programs that a fit calls one after another, and compiling them side by side."""
+
+import contextlib
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import jax
+
+from jaxem.core.trees import is_traced
+from jaxem.data.chunks import in_background
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MOST_MAPS = 45_000
+"""Linux ends a process at 65,530 memory maps, and each program for a CPU takes hundreds."""
+
+_compilers: contextvars.ContextVar[ThreadPoolExecutor | None] = contextvars.ContextVar("compilers", default=None)
+_grown = threading.Event()
+
+
+def program(*static_argnames: str) -> Callable[[F], F]:
+    """`jax.jit`, for a function that the host calls."""
+
+    def decorate(function: F) -> F:
+        @functools.partial(jax.jit, static_argnames=static_argnames)
+        @functools.wraps(function)
+        def jitted(*arguments: Any) -> Any:
+            _grown.set()
+            with _compiling_on(None):  # The programs that this one calls are part of it.
+                return function(*arguments)
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            if (compilers := _compilers.get()) is not None:
+                in_background(compilers, jitted.lower(*jax.tree.map(_shape, arguments)).compile)
+            elif _grown.is_set() and not is_traced(arguments):
+                _make_room()
+            return jitted(*arguments)
+
+        return cast(F, call)
+
+    return decorate
+
+
+@contextlib.contextmanager
+def compiling_ahead() -> Iterator[None]:
+    """Each program that is traced in this block is compiled meanwhile, for a later call on values of those shapes."""
+    with ThreadPoolExecutor(3, "jaxem") as compilers, _compiling_on(compilers):
+        yield
+
+
+@contextlib.contextmanager
+def _compiling_on(compilers: ThreadPoolExecutor | None) -> Iterator[None]:
+    token = _compilers.set(compilers)
+    try:
+        yield
+    finally:
+        _compilers.reset(token)
+
+
+def _shape(leaf: Any) -> Any:
+    if not is_traced(leaf):
+        return leaf
+    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=jax.typeof(leaf).weak_type)
+
+
+def _make_room() -> None:
+    _grown.clear()
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
