@@ -1,5 +1,6 @@
 """Gaussian EM in plain float64 NumPy and SciPy, and data to run it on."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -118,3 +119,16 @@ def public_data(name):
     if "JAXEM_REFERENCE_DATA" not in os.environ:
         pytest.skip("JAXEM_REFERENCE_DATA is not set")
     return pd.read_csv(Path(os.environ["JAXEM_REFERENCE_DATA"]) / name)
+
+
+@contextlib.contextmanager
+def compilations():
+    def listen(event, duration, **details):
+        compiled.extend([details] * event.endswith("backend_compile_duration"))
+
+    compiled = []
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

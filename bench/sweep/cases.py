@@ -26,14 +26,21 @@ def _call(function: str, subject: str, /, **options: Any) -> Call:
 
 def _gaussian_peers(kind: str, **options: Any) -> dict[str, Call]:
     peers = {"scikit-learn": _call("scikit_learn", kind, **options)}
-    return peers | ({"gmmx": _call("gmmx", kind, **options)} if kind in ("full", "diag") else {})
+    return peers | ({"gmmx": _call("gmmx", kind, **options)} if kind == "full" else {})
 
 
 USUAL, MILLION = Shape(), 1_000_003
 GAPS, POSITIVE, COUNTS = (Shape(values=each) for each in ("gaps", "positive", "counts"))
-SENTENCES = Shape(1, 7, "categories", MILLION)
-WIDE, MANY = Shape(500, 3, most_rows=MILLION // 2), Shape(3, 2000, most_rows=MILLION)
-ODD = [("diag", Shape(1, 2)), ("full", WIDE), ("diag", WIDE), ("diag", MANY), ("KMeans", WIDE), ("KMeans", MANY)]
+SENTENCES = Shape(1, 7, "categories", MILLION // 10)
+WIDE, MANY = Shape(500, 3, most_rows=MILLION // 5), Shape(3, 2000, most_rows=MILLION // 10)
+ODD = [
+    ("diag", Shape(1, 2)),
+    ("full", WIDE._replace(most_rows=MILLION // 20)),
+    ("diag", WIDE),
+    ("diag", MANY),
+    ("KMeans", WIDE),
+    ("KMeans", MANY),
+]
 ALGORITHMS = ("stepwise", "incremental", "sparse", "lazy", "hard", "monte_carlo", "annealed", "generalized")
 USES = {"log_prob": "score_samples", "posterior": "predict_proba", "predict": "predict", "sample": "sample"}
 

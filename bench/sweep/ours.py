@@ -96,7 +96,7 @@ def command(name: str, given: Input) -> Callable[[], Any]:
     if name == "fit":
         return functools.partial(run, "fit", table, "-k", str(given.k))
     np.save(head := given.path.with_suffix(".head.npy"), given.rows()[:301])
-    run("fit", str(Input(head, given.k).csv()), "-k", str(given.k), "--algorithm", "batch", "-o", saved)
+    run("fit", str(Input(head, given.k).csv()), "-k", str(given.k), "--algorithm", "batch_em", "-o", saved)
     return functools.partial(run, "predict", saved, table, "-o", str(given.path.with_suffix(".out.csv")))
 
 

@@ -17,7 +17,7 @@ from bench.sweep import data
 from bench.sweep.cases import GROUPS, Call, Case
 
 HEADER = ["case", "columns, K", "small", "medium", "large", "rows", "10× rows", "peak GB", "peer, over jaxem"]
-LEAD = 2.0
+LEAD = 1.5
 """A peer is stopped once it has taken this many times as long as jaxem, and a second more."""
 LONGEST_SECONDS = 150
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxem.algorithms.em import EM
+from jaxem.algorithms.em import EM, EMState
 from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm, Info, Request
 from jaxem.core.expectation import Expectation, gain
@@ -99,7 +99,8 @@ class Squarem(Algorithm):
         return following, Info(following.objective, remaining)
 
     def _base_state(self, model: Model, state: SquaremState) -> Any:
-        return self.base.init(model, state.point, jax.random.key(0))
+        base = self.base.init(model, state.point, jax.random.key(0))
+        return base._replace(rate=None) if isinstance(base, EMState) else base  # Its rate would go unread.
 
 
 def _extrapolate(one_step: Any, two_steps: Any, longest: Array) -> tuple[Any, Array, Array]:

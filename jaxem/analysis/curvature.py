@@ -18,6 +18,9 @@ from jaxem.fitting.problem import check_params, checked_data
 MOST_COORDINATES = 5000
 """The information takes a pass for each, and their square in memory."""
 
+SIDE_BY_SIDE = 8
+"""So many of those passes share their E step."""
+
 FLAT = 1e-6
 """Below this eigenvalue of the information, scaled to a diagonal of 1, the data says nothing of a direction."""
 
@@ -52,4 +55,8 @@ def _derivatives(model: Model, params: Any, data: Dataset) -> tuple[Array, Array
         shown = as_shown(model.constrain(rebuild(free), params))
         return ravel_pytree(score(model, rebuild(free), params, data))[0], ravel_pytree(shown)[0]
 
-    return lax.map(lambda direction: jax.jvp(both, (origin,), (direction,))[1], jnp.eye(len(origin)))
+    return lax.map(
+        lambda direction: jax.jvp(both, (origin,), (direction,))[1],
+        jnp.eye(len(origin)),
+        batch_size=SIDE_BY_SIDE,
+    )

@@ -18,7 +18,7 @@ from jaxem.families import special
 from jaxem.families.family import Family, Form, linear_form
 from jaxem.families.priors import GammaPrior, pseudoevents
 from jaxem.kernels.products import contract_rows
-from jaxem.kernels.reductions import escalate, fill, group_means, sum_terms
+from jaxem.kernels.reductions import columns_of, escalate, fill, group_means, sum_terms
 
 T = TypeVar("T")
 
@@ -209,7 +209,7 @@ def _centered(shape: Array, mean: Array, log_weights: Array) -> Form:
             shares, values = responsibilities[:, None] * seen[None], _or_one(values)[None]
             return shares, shares * (values - mean) / mean, shares * _gap(values, mean)
 
-        scores = sum_terms(column, seen.T, values.T, shape.T, special.gamma_peak(shape).T, mean.T)
+        scores = sum_terms(column, columns_of(seen), columns_of(values), shape.T, special.gamma_peak(shape).T, mean.T)
         scores += log_weights[:, None] - jnp.log(values).sum(1)[None]
         return scores, lambda q: Ratios(q.sum(1), *sum_terms(row, seen, values, q.T))
 

@@ -18,6 +18,7 @@ from jaxem.families.priors import DirichletPrior
 from jaxem.families.special import log_factorial
 from jaxem.families.tabular import EMBEDDED, Tabular, Tallies, finite_log, signs
 from jaxem.kernels.products import contract_rows
+from jaxem.kernels.reductions import columns_of
 
 T = TypeVar("T")
 
@@ -62,8 +63,8 @@ class Multinomial(Tabular):
             form = linear_form(lambda x: x, logs, log_weights, finish)
 
         def read(x: Array) -> tuple[Array, Callable[[Array], Any]]:
-            counts = x[:, :, 1] if sparse else x
-            orderings = log_factorial(counts.sum(1)) - log_factorial(counts).sum(1)
+            counts = columns_of(x[:, :, 1] if sparse else x)
+            orderings = log_factorial(counts.sum(0)) - log_factorial(counts).sum(0)
             scores, collect = form.read(x)
             return scores + orderings[None], lambda q: (collect(q), (q * orderings[None]).sum(1))
 

@@ -16,7 +16,7 @@ from jaxem.families import special
 from jaxem.families.family import Family, Form, linear_form
 from jaxem.families.priors import GammaPrior, pseudoevents
 from jaxem.kernels.products import contract_rows
-from jaxem.kernels.reductions import escalate, fill, group_means, sum_terms
+from jaxem.kernels.reductions import columns_of, escalate, fill, group_means, sum_terms
 
 T = TypeVar("T")
 
@@ -152,7 +152,9 @@ def _centered(rate: Array, log_weights: Array) -> Form:
             shares = responsibilities[:, None] * seen[None]
             return shares, shares * (counts[None] - rate)
 
-        log_probs = sum_terms(column, seen.T, counts.T, rate.T) - special.stirling_rest(counts).sum(1)[None]
+        log_probs = (
+            sum_terms(column, columns_of(seen), columns_of(counts), rate.T) - special.stirling_rest(counts).sum(1)[None]
+        )
         return log_probs + log_weights[:, None], lambda q: Excess(
             q.sum(1), *sum_terms(row, seen, counts, q.T), (q * log_probs).sum(1)
         )

@@ -11,7 +11,7 @@ from jaxem.data import sharding
 from jaxem.data.dataset import Dataset
 from jaxem.data.sampling import as_points, draw_sample
 from jaxem.data.table import Table
-from jaxem.fitting.problem import GROWTH, Problem
+from jaxem.fitting.problem import Problem, larger_size
 from jaxem.fitting.programs import program
 from jaxem.fitting.search import Search
 
@@ -39,7 +39,9 @@ def _second_thoughts(problem: Problem, found: Search) -> tuple[Array, Array]:
         return deficits.sum() if table.weights is None else jnp.sum(deficits * table.weights)
 
     total = problem.data.changed(labels=None).total(shortfall, model, found.leading, worst)
-    return found.unresolved | (total > (1e-3 + 4 * few / size) * found.unit), worst
+    # By chance a share few / size of the rows falls short, each by about a nat, or by more in many columns.
+    chance = few / size * max(1, problem.data.n_columns**0.5 / 4)
+    return found.unresolved | (total > (1e-3 + 4 * chance) * found.unit), worst
 
 
 @program()
@@ -47,6 +49,6 @@ def _larger_sample(problem: Problem, params: Any, worst: Array) -> tuple[Dataset
     def wanted(table: Table, model: Model, params: Any, worst: Array) -> Array:
         return model.log_prob(params, dataclasses.replace(table, labels=None)) < worst
 
-    size = GROWTH * problem.sample.size
+    size = larger_size(problem.model, problem.data.n_columns)
     sample = draw_sample(problem.data, size, wanted, problem.model, params, worst)
     return sample, as_points(sample, size)

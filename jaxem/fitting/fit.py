@@ -16,10 +16,10 @@ from jaxem.core.model import Model
 from jaxem.core.status import Status
 from jaxem.data.dataset import Dataset
 from jaxem.data.feed import Feed, receive
-from jaxem.fitting import online, seeding
+from jaxem.fitting import online, programs, seeding
 from jaxem.fitting.course import Course
 from jaxem.fitting.driver import Driver
-from jaxem.fitting.preparation import open_checkpoint, prepare, refuse_gradients
+from jaxem.fitting.preparation import is_tiny, open_checkpoint, prepare, refuse_gradients
 from jaxem.fitting.problem import refuse_impossible
 from jaxem.fitting.recipe import Plan, one_method, plan, resumed_plan, textbook_plan
 from jaxem.fitting.rehearsal import rehearse
@@ -124,7 +124,8 @@ def iterate(
         needs["iterate"] = every < np.inf
         algorithm = online.refuse_second_pass(algorithm, checkpoint=checkpoint is not None, **needs)
         return _once(model, feed, key, algorithm, init, fixed, driver)
-    problem, key, init = prepare(model, source, key, init, restarts, fixed, mesh)
+    context = programs.context(hasty=algorithm is None and is_tiny(model, source))
+    problem, key, init = context.run(prepare, model, source, key, init, restarts, fixed, mesh)
     problem, init, algorithm = refuse_gradients((problem, init, algorithm))
     options = {"algorithm": algorithm, "key": key, "init": init, "restarts": restarts, "tol": tol}
     file = None if checkpoint is None else open_checkpoint(checkpoint, model, problem, source, options)
@@ -152,7 +153,7 @@ def iterate(
             result = course.result(Status.MAX_SECONDS if driver.out_of_time else Status.MAX_PASSES)
             yield _unless_failed(result, problem.model, [problem.data] if feed is None else feed.parts())
 
-    return results()
+    return iter(functools.partial(context.run, next, results()), None)
 
 
 def init_params(

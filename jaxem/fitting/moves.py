@@ -19,6 +19,7 @@ from jaxem.core.rows import Block
 from jaxem.core.rules import Soft
 from jaxem.data.table import Table
 from jaxem.fitting.programs import program
+from jaxem.kernels.products import sum_by_group
 from jaxem.kernels.reductions import group_means, squared_distances
 
 SPLIT_STEPS = 4
@@ -67,11 +68,13 @@ def _halve(model: Model, block: Block, groups: Array, seed: Array) -> Array:
         offsets = divide(offsets, (weights[:, None] * jnp.abs(offsets)).sum(0, keepdims=True) / weights.sum())
     direction = hashing.uniform(seed, jnp.arange(points.shape[1])) - 0.5
 
+    weighted = weights[:, None] * offsets
+
     def improve(_: Array, side: Array) -> Array:
-        halves = 2 * groups + side
-        sums = jax.ops.segment_sum(jnp.column_stack([weights, weights[:, None] * offsets]), halves, 2 * n_groups)
-        centers = divide(sums[:, 1:], sums[:, :1]).reshape(n_groups, 2, -1)[groups]
-        return ((offsets - centers.mean(1)) * (centers[:, 1] - centers[:, 0])).sum(1) > 0
+        counts, sums = sum_by_group((weights, weighted), 2 * groups + side, 2 * n_groups)
+        low, high = divide(sums, counts[:, None]).reshape(n_groups, 2, -1).swapaxes(0, 1)
+        across = high - low
+        return (offsets * across[groups]).sum(1) > (across * (low + high) / 2).sum(1)[groups]
 
     return lax.fori_loop(0, 8, improve, (offsets * direction[None]).sum(1) > 0)
 

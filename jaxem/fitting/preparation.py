@@ -19,6 +19,7 @@ from jaxem.data.input import Input, checksums
 from jaxem.fitting import seeding
 from jaxem.fitting.driver import NEEDS_THE_HOST
 from jaxem.fitting.problem import Problem, check_params, pose
+from jaxem.kernels import device
 from jaxem.storage.checkpoints import Checkpoint
 
 
@@ -47,6 +48,12 @@ def prepare(
         if trees.is_traced(valid):
             problem = problem._replace(valid=problem.valid & valid)
     return problem, key, init
+
+
+def is_tiny(model: Model, source: Input | Feed) -> bool:
+    """Whether a whole fit takes milliseconds, so that all the waiting is for the compiler."""
+    known = isinstance(source, Input) and model.has_statistics and device.on_cpu()
+    return known and len(source.values) * model.row_cost(source.n_columns) <= 2**14
 
 
 def open_checkpoint(

@@ -51,7 +51,7 @@ def pose(model: Model, source: Input | Feed, restarts: int = 1, mesh: Mesh | Non
     """
     if not isinstance(source, Feed):
         return _pose(model, source, restarts, mesh)
-    pool, survey = source.study(lambda n_columns: _pool_size(model, n_columns))
+    pool, survey = source.study(lambda n_columns: larger_size(model, n_columns))
     return _pose(model, pool, restarts, None, survey)._replace(n_rows=as_floats(float(source.census.n_counted)))
 
 
@@ -136,7 +136,8 @@ def sample_size(model: Model, n_columns: int) -> int:
     return max(16384, 64 * model.n_components, 8 * cost // n_columns, ample)
 
 
-def _pool_size(model: Model, n_columns: int) -> int:
+def larger_size(model: Model, n_columns: int) -> int:
+    """That of a second sample."""
     size = sample_size(model, n_columns)
     return max(size, min(GROWTH * size, 2**25 // n_columns))
 

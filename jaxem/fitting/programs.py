@@ -19,7 +19,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 MOST_MAPS = 45_000
 """Linux ends a process at 65,530 memory maps, and each program for a CPU takes hundreds."""
 
+UNOPTIMIZED = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+
 _compilers: contextvars.ContextVar[ThreadPoolExecutor | None] = contextvars.ContextVar("compilers", default=None)
+_hasty = contextvars.ContextVar("hasty", default=False)
 _grown = threading.Event()
 
 
@@ -34,17 +41,29 @@ def program(*static_argnames: str) -> Callable[[F], F]:
             with _compiling_on(None):  # The programs that this one calls are part of it.
                 return function(*arguments)
 
+        unoptimized = jax.jit(jitted, static_argnames=static_argnames, compiler_options=UNOPTIMIZED)
+
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            if (compilers := _compilers.get()) is not None:
-                in_background(compilers, jitted.lower(*jax.tree.map(_shape, arguments)).compile)
-            elif _grown.is_set() and not is_traced(arguments):
+            chosen, compilers = unoptimized if _hasty.get() else jitted, _compilers.get()
+            if compilers is not None:
+                in_background(compilers, chosen.lower(*jax.tree.map(_shape, arguments)).compile)
+            if not (_hasty.get() or _grown.is_set()) or _nested(arguments):  # Only an outermost `jit` may have options.
+                return jitted(*arguments)
+            if _grown.is_set():
                 _make_room()
-            return jitted(*arguments)
+            return chosen(*arguments)
 
         return cast(F, call)
 
     return decorate
+
+
+def context(hasty: bool) -> contextvars.Context:
+    """Programs called in a `hasty` one compile in about half the time, and run several times slower."""
+    made = contextvars.copy_context()
+    made.run(_hasty.set, hasty)
+    return made
 
 
 @contextlib.contextmanager
@@ -61,6 +80,11 @@ def _compiling_on(compilers: ThreadPoolExecutor | None) -> Iterator[None]:
         yield
     finally:
         _compilers.reset(token)
+
+
+def _nested(arguments: Any) -> bool:
+    """Under `jit`, even a constant is traced."""
+    return is_traced((arguments, jax.device_put(False)))
 
 
 def _shape(leaf: Any) -> Any:

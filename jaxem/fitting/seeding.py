@@ -25,6 +25,7 @@ TURNS = ("kmeans", "kmeans++", "kmeans", "rows")
 REGRESSION_TURNS = ("kmeans", "assignments", "rows", "assignments")
 """Lines that cross form no clusters."""
 LLOYD_STEPS = 10
+RUN = 256
 
 
 def seed(model: Model, points: Table, key: Array, method: str | None, n_starts: int) -> Any:
@@ -102,8 +103,7 @@ def _choose_rows(block: Block, n_centers: int, spread: Array, seed: Array) -> Ar
         uniform, known, mean = center
         greedy = spread & jnp.isfinite(nearest[0])
         odds = weights * jnp.where(greedy, divide(nearest, nearest.max()), nearest > 0)
-        cumulative = jnp.cumsum(jnp.where(odds.any(), odds, weights))
-        drawn = jnp.sum(cumulative[None] < (uniform * cumulative[-1])[:, None], axis=1)
+        drawn = _draw(jnp.where(odds.any(), odds, weights), uniform)
         candidates = jnp.where(known, mean[None], points[drawn])
         trials = jnp.minimum(nearest[None], squared_distances(points, candidates))
         best = jnp.where(greedy, jnp.argmin((trials * weights[None]).sum(1)), 0)
@@ -118,3 +118,14 @@ def _choose_rows(block: Block, n_centers: int, spread: Array, seed: Array) -> Ar
     known = jax.ops.segment_sum(labeled, labels, n_centers) > 0
     order = jnp.argsort(~known)  # Known centers come first, so that the drawn ones keep away from them.
     return choose_all(known[order], group_means(points, labeled, labels, n_centers)[order])[jnp.argsort(order)]
+
+
+def _draw(odds: Array, uniforms: Array) -> Array:
+    """A position for each of `uniforms`. Running sums are slow, so a long vector's run is drawn first."""
+    if len(odds) > 32 * RUN:
+        runs = jnp.pad(odds, (0, -len(odds) % RUN)).reshape(-1, RUN)
+        chosen = _draw(runs.sum(1), uniforms)
+        within = hashing.uniform(0, uniforms * 2**23)
+        return chosen * RUN + jax.vmap(_draw)(runs[chosen], within[:, None])[:, 0]
+    cumulative = jnp.cumsum(odds)
+    return jnp.sum(cumulative[None] < (uniforms * cumulative[-1])[:, None], axis=1)

@@ -25,6 +25,7 @@ def diagonal(matrices: Array) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit  # A step calls it many times, and so traces it once.
 def invert_lower(factors: Array) -> Array:
     if factors.shape[-1] > narrow():
         return _each(_invert_one, factors)
@@ -60,6 +61,7 @@ def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Arra
     return jax.jvp(_by_columns, primals, tangents)
 
 
+@jax.jit
 def _by_columns(matrices: Array, floor: Array) -> Array:
     position = jnp.arange(matrices.shape[-1])
 

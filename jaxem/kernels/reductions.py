@@ -15,6 +15,14 @@ from jaxem.kernels import device
 T = TypeVar("T")
 
 
+def columns_of(x: Array) -> Array:
+    """`x.T`, as a copy. A CPU would else read `x` in strides, once for each component, and not vectorize."""
+    if not device.on_cpu():
+        return x.T
+    # Without the extra row, XLA would only relabel the layout.
+    return lax.optimization_barrier(jnp.concatenate([x.T, jnp.ones_like(x.T[:1])]))[:-1]
+
+
 def sum_terms(term: Callable[..., T], *operands: Array) -> T:
     """The sum of `term` over the leading axis of `operands`. `term` must vanish where they are all 0.
 
@@ -22,8 +30,10 @@ def sum_terms(term: Callable[..., T], *operands: Array) -> T:
     """
     shapes = jax.eval_shape(term, *trees.take(operands, 0))
     n_terms = len(operands[0])
-    if not device.on_cpu() or n_terms * jax.tree.leaves(shapes)[0].size < 2**18:
+    if not device.on_cpu() or n_terms * jax.tree.leaves(shapes)[0].size < 2**15 * min(n_terms, 8):
         return trees.total(jax.vmap(term)(*operands))
+    if n_terms <= 32:
+        return functools.reduce(trees.add, [term(*trees.take(operands, j)) for j in range(n_terms)])
     n_chunks = -(-n_terms // 32)
     size = -(-n_terms // n_chunks)
 
@@ -51,7 +61,7 @@ def squared_distances(x: Array, centers: Array, inverse_scales: Array | None = N
     def term(column: Array, center: Array, inverse_scale: Array) -> Array:
         return jnp.square(offsets(column[None, :], center[:, None], gaps) * inverse_scale[:, None])
 
-    return sum_terms(term, x.T, centers.T, inverse_scales.T)
+    return sum_terms(term, columns_of(x), centers.T, inverse_scales.T)
 
 
 def escalate(level: Array, branches: Sequence[Callable[[], T]]) -> T:

@@ -188,7 +188,7 @@ class KMeans(Model):
                     scores = jnp.where(self.alive()[:, None], scores, -jnp.inf)
                 return answer(given_labels(scores, block.labels), block)
 
-            return over(assign, sum(centers.shape) // 2)
+            return over(assign, len(centers) // 2 + 3 * centers.shape[1])
 
         def centered() -> Any:
             return sweep(lambda x: -squared_distances(x, centers) / 2)

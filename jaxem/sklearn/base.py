@@ -3,6 +3,7 @@
 import abc
 import math
 import numbers
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -93,6 +94,8 @@ class Estimator(BaseEstimator, abc.ABC):
             warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
             init = self.params_ if warm else self._start(X, rows, key)
             drawn = init is None or isinstance(init, str)
+            if not (drawn or warm or self.n_init in ("auto", 1)):
+                warnings.warn(f"The start is given, so n_init={self.n_init} makes only one.", RuntimeWarning, 3)
             result = jaxem.fit(
                 model,
                 self._data(rows.x),
@@ -112,8 +115,11 @@ class Estimator(BaseEstimator, abc.ABC):
         self._weight_seen, self._stream = total_weight(X, weights), None
         return result
 
-    def _step(self, X: Any, weights: np.ndarray | None) -> None:
-        """One step of stepwise EM. `X` must have been checked, as by `_ask`."""
+    def _step(self, X: Any, sample_weight: Any) -> tuple[Any, float, float]:
+        """One step of stepwise EM. Return the rows, their log-likelihood before it, and their weight."""
+        X = self._rows(X, reset=False)
+        weights = check_weights(sample_weight, X)
+        log_likelihood = weighted_sum(self._ask(jaxem.log_prob, X), weights)  # It also checks the values.
         model, params, weight = self._model(), self.params_, total_weight(X, weights)
         seen, dtype = self._weight_seen + weight, self._precision(X, params)
         algorithm = jaxem.stepwise_em(None, (weight / seen) ** FORGETTING, average=False)
@@ -126,6 +132,7 @@ class Estimator(BaseEstimator, abc.ABC):
         self._weight_seen, self._stream = seen, to_numpy(state)
         self.params_, self.n_iter_ = to_numpy(state.params), self.n_iter_ + 1
         self.converged_, self.status_ = False, jaxem.Status.RUNNING
+        return X, log_likelihood, weight
 
     def _ask(self, question: Callable[..., jax.Array], X: Any) -> np.ndarray:
         """The answer of `jaxem.predict`, or of a function like it, for each of the checked rows `X`."""

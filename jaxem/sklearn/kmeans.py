@@ -95,11 +95,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """Fit a first batch as `fit` does, and take one step on each later one, which `labels_` then describes."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        X = self._rows(X, reset=False)
-        weights = check_weights(sample_weight, X)
-        self.inertia_ = self._inertia(X, weights)
-        self._step(X, weights)
-        self.labels_ = self._labels(X)
+        X, log_likelihood, _ = self._step(X, sample_weight)
+        self.inertia_, self.labels_ = -2 * log_likelihood, self._labels(X)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -117,7 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X`."""
         X = self._rows(X, reset=False)
-        return -self._inertia(X, check_weights(sample_weight, X))
+        return 2 * weighted_sum(self._ask(jaxem.log_prob, X), check_weights(sample_weight, X))
 
     @property
     def params_(self) -> jaxem.KMeansParams:
@@ -148,9 +145,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _labels(self, X: Any) -> np.ndarray:
         return self._ask(jaxem.predict, X).astype(np.int32, copy=False)
-
-    def _inertia(self, X: Any, weights: np.ndarray | None) -> float:
-        return -2 * weighted_sum(self._ask(jaxem.log_prob, X), weights)
 
     def _center_on_distinct_rows(self, X: Any, weights: np.ndarray | None) -> None:
         rows = np.asarray(X, self._precision(X))

@@ -67,10 +67,8 @@ class DensityEstimator(DensityMixin, MixtureEstimator):
         """Fit a first batch as `fit` does, and take one step of stepwise EM on each later one."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        X = self._rows(X, reset=False)
-        weights = check_weights(sample_weight, X)
-        self.lower_bound_ = weighted_sum(self._ask(jaxem.log_prob, X), weights) / total_weight(X, weights)
-        self._step(X, weights)
+        _, log_likelihood, weight = self._step(X, sample_weight)
+        self.lower_bound_ = log_likelihood / weight
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:

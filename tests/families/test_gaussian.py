@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -26,8 +28,9 @@ def test_follows_numpy_iteration_by_iteration(covariance, x64):
     assert len(likelihoods) == 9
 
 
-@pytest.mark.parametrize("covariance", COVARIANCES)
-@pytest.mark.parametrize("n_columns", [4, 33])
+@pytest.mark.parametrize(
+    ("covariance", "n_columns"), [*itertools.product(COVARIANCES, [4, 33]), ("full", 3), ("tied", 2)]
+)
 def test_large_passes_are_right_in_float32_near_and_far(covariance, n_columns):
     for spread, tolerance in [(1.5, 1e-4), (10, 5e-4), (300, 5e-4)]:
         x, labels = blobs(20_011, n_columns, 5, spread)

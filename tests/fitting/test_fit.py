@@ -8,7 +8,7 @@ import pytest
 
 import jaxem
 from jaxem import Status
-from tests.reference import blobs, from_params, mixture, rough_start
+from tests.reference import blobs, compilations, from_params, mixture, rough_start
 
 X, LABELS = blobs()
 START = rough_start("diag", X, LABELS)
@@ -25,20 +25,13 @@ def test_a_second_fit_compiles_nothing():
         for algorithm in (None, jaxem.batch_em(), stepwise):
             fit(x, jax.random.key(seed), algorithm=algorithm, tol=tol, max_passes=max_passes)
 
-    def listen(event, duration, **details):
-        compiled.extend([details] * event.endswith("backend_compile_duration"))
-
     fits(X, 0, None, 50, 0.7)
-    compiled = []
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as compiled:
         fits(X + 1, 1, 1e-3, 7.5, 0.6)
         fits(X + 2, 1, 0, 3, 0.6)
         assert compiled == []
         jax.jit(lambda: 1)()
         assert len(compiled) == 1
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def test_the_default_fit_under_jit_and_its_refusals_as_statuses():

@@ -1,6 +1,5 @@
 """Most fits here have one shape and use batch EM, since each new program takes seconds to compile."""
 
-import contextlib
 import inspect
 import pickle
 
@@ -45,19 +44,6 @@ def given(covariance="full"):
 
 def close(ours, theirs, rtol=1e-8):
     np.testing.assert_allclose(ours, theirs, rtol=rtol, atol=1e-10, strict=True)
-
-
-@contextlib.contextmanager
-def compilations():
-    def listen(event, duration, **details):
-        compiled.extend([details] * event.endswith("backend_compile_duration"))
-
-    compiled = []
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield compiled
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

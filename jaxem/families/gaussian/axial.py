@@ -6,15 +6,16 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxem.core.numbers import divide
 from jaxem.families.family import Form, linear_form
 from jaxem.families.gaussian.covariance import LOG_ROOT_TAU, Covariance, Moments
 from jaxem.families.gaussian.params import GaussianParams
+from jaxem.kernels import device
 from jaxem.kernels.fused import Features, SquaredNorm, Squares
 from jaxem.kernels.products import contract_rows
-from jaxem.kernels.reductions import offsets, squared_distances, sum_terms
+from jaxem.kernels.reductions import columns_of, offsets, squared_distances, sum_terms
 
 NARROW = 16
 """With fewer columns than this, rows go along the last axis, where they fill the vector registers."""
@@ -81,8 +82,17 @@ class Diagonal(Covariance):
             share = responsibilities[:, None] * z
             return share, share * z
 
+        def by_columns(x: Array, responsibilities: Array) -> Any:
+            def sums(column: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+                z = offsets(column[0][None], column[1][:, None], gaps) * column[2][:, None]
+                return (responsibilities * z).sum(1), (responsibilities * z * z).sum(1)
+
+            return (each.T for each in lax.map(sums, (columns_of(x), mean.T, whitener.T)))
+
         def read(x: Array) -> tuple[Array, Callable[[Array], Moments]]:
             scores = log_peak[:, None] - squared_distances(x, mean, whitener, gaps) / 2
+            if x.shape[1] < NARROW // 2 and device.on_cpu():
+                return scores, lambda shares: Moments(shares.sum(1), *by_columns(x, shares))
             return scores, lambda shares: Moments(shares.sum(1), *sum_terms(moments, x, shares.T))
 
         return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 2 * sum(mean.shape))

@@ -11,9 +11,10 @@ from jaxem.families.family import Form, linear_form
 from jaxem.families.gaussian.covariance import Covariance, Moments
 from jaxem.families.gaussian.gaps import marginalize
 from jaxem.families.gaussian.params import GaussianParams
-from jaxem.kernels import cholesky
+from jaxem.kernels import cholesky, device
 from jaxem.kernels.fused import Products
 from jaxem.kernels.products import contract, contract_rows
+from jaxem.kernels.reductions import columns_of
 
 
 class Full(Covariance):
@@ -73,6 +74,8 @@ class Full(Covariance):
         whitener = jnp.broadcast_to(whitener, (len(mean), *whitener.shape[1:]))
 
         def read(x: Array) -> tuple[Array, Callable[[Array], Moments]]:
+            if x.shape[1] <= 3 and len(x) >= 2048 and device.on_cpu():
+                return _written_out(mean, whitener, log_peak, x)
             z = contract_rows("kij,kjn->kin", whitener, x.T[None] - mean[:, :, None])
 
             def collect(responsibilities: Array) -> Moments:
@@ -98,6 +101,8 @@ class Full(Covariance):
         return Form(read, lambda sums: sums._replace(second=self.pool(sums.second)), 3 * mean.size * (1 + n_gaps))
 
     def impute(self, mean: Array, scale: Array, x: Array, responsibilities: Array, n_gaps: int) -> Array:
+        if n_gaps == 0:
+            return x
         z = marginalize(mean, self.invert(scale), x, n_gaps)[0]
         means = mean[:, :, None] + contract_rows("kij,kjn->kin", jnp.broadcast_to(scale, (*mean.shape, len(x.T))), z)
         return (means * responsibilities[:, None, :]).sum(0).T
@@ -173,6 +178,18 @@ class Tied(Full):
             return scores + constant[:, None] - jnp.square(z).sum(0, keepdims=True) / 2, collect
 
         return Form(read, lambda sums: self.shift(sums, -offset), len(mean) + 2 * mean.shape[1])
+
+
+def _written_out(mean: Array, whitener: Array, log_peak: Array, x: Array) -> tuple[Array, Callable[[Array], Moments]]:
+    """The centered form without matrix products, which at 2 or 3 columns cost more to set up than to do."""
+    offsets = [column[None] - center[:, None] for column, center in zip(columns_of(x), mean.T, strict=True)]
+    z = [sum(whitener[:, i, j, None] * offsets[j] for j in range(i + 1)) for i in range(len(offsets))]
+
+    def collect(q: Array) -> Moments:
+        pairs = [[(q * z[max(i, j)] * z[min(i, j)]).sum(1) for i in range(len(z))] for j in range(len(z))]
+        return Moments(q.sum(1), jnp.array([(q * each).sum(1) for each in z]).T, jnp.array(pairs).T)
+
+    return log_peak[:, None] - sum(each * each for each in z) / 2, collect
 
 
 def _identity(like: Array) -> Array:

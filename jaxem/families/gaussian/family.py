@@ -235,11 +235,13 @@ class Gaussian(Family):
 
     def sample(self, params: GaussianParams, key: Array, components: Array, covariates: Array | None) -> Array:
         scale = self._type.scale(params)
-        z = jax.random.normal(key, (len(components), params.mean.shape[1]), params.mean.dtype)
+        # A CPU vectorizes draws only along a long last axis, and the barrier keeps it long.
+        z = jax.random.normal(key, (len(components) * params.mean.shape[1],), params.mean.dtype)
+        z = lax.optimization_barrier(z).reshape(-1, params.mean.shape[1])
         if self._type.shared:
             return params.mean[components] + self._type.apply(scale, z)
 
         def draw(row: tuple[Array, Array]) -> Array:
             return params.mean[row[0]] + self._type.apply(scale[row[0]][None], row[1][None])[0]
 
-        return lax.map(draw, (components, z), batch_size=max(1, 2**20 // scale[0].size))
+        return lax.map(draw, (components, z), batch_size=max(1, 2**17 // scale[0].size))
