@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -26,6 +28,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --slow")
     for_speed = item.path.parent.name == "cuda" or any(item.get_closest_marker(name) for name in ("gpu", "large"))
     jax.config.update("jax_disable_most_optimizations", not (for_speed or item.config.getoption("--optimized")))
+
+
+def pytest_runtest_teardown():
+    # Between tests, and so before jaxem would do it in the middle of one that counts compilations.
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 33_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

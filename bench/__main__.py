@@ -39,6 +39,7 @@ SUITES = {
     "tagging_time": hmm.tagging_time,
     "streaming": scale.streaming,
     "estimators": estimators.estimators,
+    "first_fit": command.first_fit,
     "small_file": command.small_file,
     "large_file": command.large_file,
     "gpu": gpu.gpu,
@@ -51,11 +52,15 @@ SUITES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"from {', '.join(SUITES)}; the default is iteration")
+    parser.add_argument(
+        "suites", nargs="*", help=f"from {', '.join(SUITES)}; or all, but for a GPU's; the default is iteration"
+    )
     parser.add_argument(
         "--docs", type=Path, default=Path(__file__).parents[1] / "docs", help="where tables and charts go"
     )
     options = parser.parse_args()
+    if options.suites == ["all"]:
+        options.suites = [name for name in SUITES if not name.startswith("gpu")]
     for name in set(options.suites) - set(SUITES):
         parser.error(f"unknown suite {name!r}")
     # For the workers: these two halve NumPy's matrix rate where they are set, and JAX must leave the card to share.
@@ -69,6 +74,7 @@ def main() -> None:
         print(text, end="\n\n", flush=True)
         for page in options.docs.glob("*.md"):
             report.publish(page, name, text)
+            report.publish(page, "versions", report.versions())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the command costs as a whole process: its time on a small file, and its memory on a large one."""
+"""Whole processes: a first small fit, and the command's time on a small file and memory on a large one."""
 
 import io
 import os
@@ -22,6 +22,21 @@ import sys, numpy, sklearn.mixture
 x = numpy.loadtxt(sys.argv[1], delimiter=",", skiprows=1)
 print(sklearn.mixture.GaussianMixture(3, random_state=0).fit(x).means_)
 """
+FIRST_FITS = {
+    "jaxem": "import jaxem; print(jaxem.fit(jaxem.Mixture(jaxem.Gaussian(), 2), x).params.components.mean)",
+    "gmmx": "import gmmx; print(gmmx.GaussianMixtureSKLearn(2).fit(x).means_)",
+    "scikit-learn": "import sklearn.mixture; print(sklearn.mixture.GaussianMixture(2).fit(x).means_)",
+}
+
+
+def first_fit(folder: Path) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(path := Path(scratch, "x.npy"), gaussians("full", 272, 2, 2).x)
+        scripts = [f"import sys, numpy; x = numpy.load(sys.argv[1]); {each}" for each in FIRST_FITS.values()]
+        rounds = [[_run((sys.executable, "-c", each, path), scratch)[0] for each in scripts] for _ in range(ROUNDS)]
+    seconds = np.median(rounds, axis=0)
+    row = [*(f"{each:.2f}" for each in seconds), f"**{seconds[0] / seconds[1]:.2f}×**"]
+    return report.table([*FIRST_FITS, "jaxem over gmmx"], [row])
 
 
 def small_file(folder: Path) -> str:

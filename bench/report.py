@@ -39,11 +39,15 @@ def shape(covariance: str, n_rows: int, n_columns: int, n_components: int) -> st
     return f"{covariance}, {rows} × {n_columns}, K = {n_components}".removeprefix(", ")
 
 
-def setup() -> str:
+def versions() -> str:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in LIBRARIES if name in installed)
+    libraries = ", ".join(f"{name} {installed[name]}" for name in LIBRARIES if name in installed)
+    return f"The tables were made with Python {platform.python_version()}, {libraries}."
+
+
+def setup() -> str:
     with worker() as call:
-        return f"Measured on {call(_device)}, with Python {platform.python_version()}, {versions}."
+        return f"Measured on {call(_device)}, with jax {importlib.metadata.version('jax')}."
 
 
 def reference_data(name: str) -> Path:

@@ -24,7 +24,7 @@ from jaxem.analysis.implicit import fixed_point
 from jaxem.analysis.selection import Selection, select
 from jaxem.analysis.uncertainty import standard_errors
 from jaxem.core.algorithm import Algorithm, Info, Minibatch, Request
-from jaxem.core.expectation import Expectation, merge, restate
+from jaxem.core.expectation import Expectation, merge, restate, zero_expectation
 from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
@@ -160,4 +160,5 @@ __all__ = [
     "static",
     "step",
     "stepwise_em",
+    "zero_expectation",
 ]

@@ -64,7 +64,8 @@ class EM(Algorithm):
             raise ValueError(f"The {type(self.memory).__name__} memory keeps statistics, and this model has none.")
         maximizer, memory = self.m.init(model, params), self.memory.init(model, params, n_rows)
         rate = initial_rate(params) if self._tracks_rate and model.closed_form else None
-        return EMState(params, params, jnp.int32(0), jax.random.bits(key, dtype=jnp.uint32), memory, maximizer, rate)
+        seed = jax.random.bits(key, dtype=jnp.uint32)
+        return trees.unshared(EMState(params, params, jnp.int32(0), seed, memory, maximizer, rate))
 
     def request(self, model: Model, state: EMState) -> Request:
         rule = self.e.at(state.step) if isinstance(self.e, Scheduled) else self.e

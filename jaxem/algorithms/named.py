@@ -10,7 +10,7 @@ from jaxem.algorithms.memories import Batch, Incremental, Memory, Stepwise
 from jaxem.algorithms.schedules import Cooling, Growth, PowerDecay, Schedule, as_schedule
 from jaxem.algorithms.sparse import Freezing, Lazy, Sparse
 from jaxem.algorithms.squarem import Squarem
-from jaxem.core.algorithm import Algorithm, BatchSize
+from jaxem.core.algorithm import Algorithm, BatchSize, check_algorithm
 from jaxem.core.checks import check_number, check_type
 from jaxem.core.rules import Hard, Rule, Sampled, Soft, Tempered
 
@@ -161,7 +161,7 @@ def squarem(base: Algorithm = EM()) -> Squarem:
     Examples:
         >>> algorithm = jaxem.squarem()
     """
-    check_type("base", base, Algorithm, "an algorithm such as jaxem.batch_em()")
+    check_algorithm(base, "base")
     plain = not isinstance(base, EM) or (
         isinstance(base.e, Soft | Tempered)
         and isinstance(base.memory, Batch)

@@ -59,7 +59,8 @@ class Squarem(Algorithm):
             raise ValueError(f"squarem needs smooth steps, and {type(model).__name__}'s are not. Use hard_em.")
         params = model.check_shapes(params, None)
         free = model.unconstrain(params, params)
-        return SquaremState(params, params, jnp.int32(FIRST), params, free, params, *as_floats((-jnp.inf, 1, 4, 100)))
+        numbers = as_floats((-jnp.inf, 1, 4, 100))
+        return trees.unshared(SquaremState(params, params, jnp.int32(FIRST), params, free, params, *numbers))
 
     def request(self, model: Model, state: SquaremState) -> Request:
         return self.base.request(model, self._base_state(model, state))

@@ -14,7 +14,7 @@ from jax import Array
 from jaxem.algorithms.named import batch_em
 from jaxem.analysis.text import tabulate
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm
+from jaxem.core.algorithm import Algorithm, check_algorithm
 from jaxem.core.checks import check_number, check_type
 from jaxem.core.model import Model
 from jaxem.core.status import Status
@@ -62,7 +62,8 @@ class Comparison:
         """For each algorithm, medians over the starts.
 
         `passes` and `seconds` are those until it first came `within` of batch EM's optimum, and infinite if it never
-        did. `reached` counts the starts from which it did. The log-likelihoods are its final ones.
+        did. `reached` counts the starts from which it did. The log-likelihoods are its final ones, and `status` lists
+        the ways in which its runs ended.
         """
         return [self._summarize(name) for name in dict.fromkeys(point.algorithm for point in self.points)]
 
@@ -85,14 +86,15 @@ class Comparison:
             "seconds": statistics.median(seconds for _, seconds in arrivals),
             "log_likelihood": statistics.median(curve[-1].log_likelihood for curve in curves),
             "held_out": float(np.median(held_out)) if held_out else None,
+            "status": ", ".join(sorted({curve[-1].status for curve in curves})),
         }
 
     def __repr__(self) -> str:
-        rows = [["algorithm", "reached", "passes", "seconds", "log-likelihood", "held out"]]
+        rows = [["algorithm", "status", "reached", "passes", "seconds", "log-likelihood", "held out"]]
         for each in self.summary():
             costs = [f"{each[name]:.4g}" if each[name] < math.inf else "never" for name in ("passes", "seconds")]
             scores = [f"{each[name]:.6f}" for name in ("log_likelihood", "held_out") if each[name] is not None]
-            rows.append([each["algorithm"], f"{each['reached']}/{len(self.optima)}", *costs, *scores])
+            rows.append([each["algorithm"], each["status"], f"{each['reached']}/{len(self.optima)}", *costs, *scores])
         return f"To within {self.within:g} nats a row of batch EM's optimum (medians over starts):\n{tabulate(rows)}"
 
 
@@ -188,7 +190,7 @@ def _by_name(algorithms: Any) -> dict[str, Algorithm | None]:
         algorithms = {f"algorithm {number}": each for number, each in enumerate(algorithms, 1)}
     for name, each in algorithms.items():
         if each is not None:
-            check_type(f"algorithms[{name!r}]", each, Algorithm, "an algorithm such as jaxem.batch_em()")
+            check_algorithm(each, f"algorithms[{name!r}]")
         if name == "batch_em" and each != batch_em():
             raise ValueError("The name 'batch_em' is kept for batch EM itself.")
     return {str(name): each for name, each in algorithms.items() if name != "batch_em"}

@@ -36,9 +36,10 @@ class Fitted(NamedTuple):
         return named + [f"unlabelled {n}" if named else str(n) for n in range(len(named), self.model.n_components)]
 
     @property
-    def latent(self) -> Column:
+    def latent(self) -> str | Column:
         """The column in which components are written."""
-        return {"name": "state" if self.model.sequential else "component", "role": "label", "levels": self.classes}
+        name = "state" if self.model.sequential else "component"
+        return {"name": name, "role": "label", "levels": self.classes} if classes(self.facts["columns"]) else name
 
     @property
     def profile(self) -> Profile:

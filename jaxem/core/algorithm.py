@@ -4,19 +4,25 @@ import abc
 import math
 from typing import Any, Literal, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxem.core.checks import check_type
 from jaxem.core.expectation import Expectation
 from jaxem.core.model import Model
 from jaxem.core.rules import Rule, Soft
+from jaxem.core.trees import named_leaves
 
 BatchSize = int | Literal["auto"] | None
 """Rows a step, or `None` for all of them."""
 
 
 class Minibatch(NamedTuple):
-    """Batch `number` of the shuffles that `seed` names. Each pass's worth of batches holds every row once."""
+    """Batch `number` of the shuffles that `seed` names. Both are integers.
+
+    Each pass's worth of batches holds every row once, and the same two numbers always give the same rows.
+    """
 
     number: Any
     seed: Any
@@ -51,28 +57,37 @@ class Focused(NamedTuple):
 
 
 class Request(NamedTuple):
-    """The pass that an algorithm wants next."""
+    """The pass that an algorithm wants next.
+
+    Attributes:
+        params: Where the E step is taken.
+        rule: How it weighs the components.
+        key: For a rule that draws.
+        minibatch: For an algorithm with a `batch_size`. Its expectation comes back scaled up to the whole data.
+        focus: For the `Sparse` and `Lazy` memories.
+    """
 
     params: Any
     rule: Rule = Soft()
     key: Array | None = None
-    """For a rule that draws."""
     minibatch: Minibatch | None = None
-    """For an algorithm with a `batch_size`. Its expectation comes back scaled up to the whole data."""
     focus: Focus | None = None
 
 
 class Info(NamedTuple):
-    """What a step found out."""
+    """What a step found out.
+
+    Attributes:
+        objective: The objective as the step's pass saw it, before the update, in nats over all rows.
+        remaining: The gain that the algorithm still expects. A run does not converge while it exceeds `tol`.
+        provisional: Whether the step skipped part of the work. A run that seems done after one is asked to `confirm`.
+        visited: The share of the requested rows that the step read. A minibatch is counted as such, and leaves it at 1.
+    """
 
     objective: Array
-    """The objective as the step's pass saw it, before the update, in nats over all rows."""
     remaining: ArrayLike = 0.0
-    """The gain that the algorithm still expects, in the same units. A run does not converge while it exceeds `tol`."""
     provisional: Any = False
-    """Whether the step skipped part of the work. A run that seems done after one is asked to `confirm`."""
     visited: ArrayLike = 1.0
-    """The share of its rows that the step visited."""
 
 
 class Algorithm(abc.ABC):
@@ -109,6 +124,22 @@ class Algorithm(abc.ABC):
     def confirm(self, state: Any) -> Any:
         """A state whose next step is not provisional."""
         return state
+
+
+def checked_request(model: Model, algorithm: Algorithm, state: Any) -> Request:
+    """Passes are counted by `batch_size`, so a request must agree with it."""
+    request, name = algorithm.request(model, state), type(algorithm).__name__
+    if (request.minibatch is None) != (algorithm.batch_size is None):
+        raise ValueError(f"{name} must either have a batch_size and request a Minibatch in every step, or do neither.")
+    if not all(jnp.issubdtype(jnp.result_type(each), jnp.integer) for each in request.minibatch or ()):
+        raise TypeError("A Minibatch takes two integers. From a key, jax.random.bits(key) gives a seed.")
+    return request
+
+
+def check_algorithm(algorithm: Any, name: str = "algorithm") -> None:
+    check_type(name, algorithm, Algorithm, "an algorithm such as jaxem.batch_em()")
+    if any(path == ("batch_size",) for path, _ in named_leaves(algorithm)):
+        raise TypeError("batch_size sets a shape, so declare it as batch_size: int = jaxem.static(default=...).")
 
 
 def rows_per_batch(n_rows: int, batch_size: BatchSize) -> int:

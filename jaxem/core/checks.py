@@ -80,7 +80,8 @@ def check_columns(values: Any, ndim: int, n_columns: int | None) -> int:
     """The columns that parameters of shape (components, columns, ...) are for, which must be the data's."""
     fitted = values.shape[1] if values.ndim == ndim else n_columns or 1
     if n_columns not in (None, fitted):
-        raise ValueError(f"The data has {n_columns} columns, but the parameters are for {fitted}.")
+        hint = " A 1-D array is one column: a single row is row[None]." * (n_columns == 1)
+        raise ValueError(f"The data has {n_columns} columns, but the parameters are for {fitted}.{hint}")
     return fitted
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -37,8 +38,21 @@ class Expectation(NamedTuple):
         return Expectation(*trees.scale(self[:3], factor), self.params)
 
     def plus(self, other: Expectation) -> Expectation:
-        """The expectation of both sets of rows, which must be at the same parameters."""
-        return Expectation(*trees.add(self[:3], other[:3]), self.params)
+        """The expectation of both sets of rows. Unless they are at the same parameters it is NaN: `restate` one."""
+        sums = trees.add(self[:3], other[:3])
+        if not trees.identical(self.params, other.params):
+            same = jnp.stack(jax.tree.leaves(jax.tree.map(jnp.array_equal, self.params, other.params))).all()
+            sums = jax.tree.map(lambda leaf: jnp.where(same, leaf, jnp.nan), sums)
+        return Expectation.of(sums, self.params)
+
+    def __add__(self, other: Any) -> NoReturn:
+        raise TypeError("Expectations add by q.plus(other), and scale by q.times(factor).")
+
+    def __mul__(self, other: Any) -> NoReturn:
+        self + other
+
+    def __rmul__(self, other: Any) -> NoReturn:
+        self + other
 
 
 def elbo(model: Model, params: Any, q: Expectation) -> Array:

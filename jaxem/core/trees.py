@@ -113,6 +113,16 @@ def strongly_typed(tree: T) -> T:
     )
 
 
+def identical(a: Any, b: Any) -> bool:
+    """Whether they hold the very same arrays, which shows even under `jit`."""
+    return all(x is y for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True))
+
+
+def unshared(tree: T) -> T:
+    """With a buffer of its own for each leaf, so that it can be donated."""
+    return tree if is_traced(tree) else jax.tree.map(jnp.copy, tree)
+
+
 def all_finite(tree: Any) -> Array:
     return jnp.all(jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
 

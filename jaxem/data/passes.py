@@ -20,8 +20,6 @@ def serve(
     params, rule, key, which = request[:4]
     if which is None:
         return data.expect(model, params, rule, key), None
-    if batch_size is None:
-        raise ValueError("An algorithm that requests a minibatch must have a batch_size.")
 
     def share(table: Table, which: Minibatch, *asked: Any) -> Any:
         return minibatch(table, data.n_rows, batch_size, which).expect(*asked)[:3]

@@ -73,7 +73,9 @@ class Independent(Family):
     def _check_columns(self, n_columns: int | None) -> list[int]:
         sizes = [len(group) for group in self.columns]
         if n_columns not in (None, sum(sizes)):
-            raise ValueError(f"The data has {n_columns} columns, but the groups of Independent name {sum(sizes)}.")
+            raise ValueError(
+                f"The data has {n_columns} columns, but the model is for {sum(sizes)}, in Independent groups."
+            )
         return sizes
 
     @property

@@ -10,8 +10,8 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm
-from jaxem.core.checks import check_choice, check_number, check_type
+from jaxem.core.algorithm import Algorithm, check_algorithm
+from jaxem.core.checks import check_choice, check_number
 from jaxem.core.model import Model
 from jaxem.core.status import Status
 from jaxem.data.dataset import Dataset
@@ -109,7 +109,7 @@ def iterate(
         [1.0, 2.0, 3.0]
     """
     if algorithm is not None:
-        check_type("algorithm", algorithm, Algorithm, "an algorithm such as jaxem.batch_em()")
+        check_algorithm(algorithm)
     check_number("max_passes", max_passes, lambda passes: passes >= 0, "at least 0")
     check_number("every", every, lambda passes: passes > 0, "above 0")
     for name, value in (("max_seconds", max_seconds), ("tol", tol)):
@@ -135,7 +135,7 @@ def iterate(
             saved = None if file is None else file.read()
             if saved is None:
                 if max_seconds is None:
-                    rehearse(problem, algorithm, key, init, restarts, tol, feed is not None)
+                    rehearse(problem, algorithm, key, init, restarts, feed is not None)
                 chosen = _agreed(feed, functools.partial(plan, problem, algorithm, key, init, restarts, driver))
             else:
                 chosen = resumed_plan(problem, algorithm, key, init, saved.stage == "opening")

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm, BatchSize, Minibatch, Request, count_batches
+from jaxem.core.algorithm import Algorithm, BatchSize, Minibatch, Request, checked_request, count_batches
 from jaxem.core.expectation import Expectation, zero_expectation
 from jaxem.core.model import Model
 from jaxem.data.dataset import Dataset
@@ -78,7 +78,7 @@ def _sums(model: Model, requests: Request, data: Dataset) -> Any:
 
 @program()
 def _requests(model: Model, algorithm: Algorithm, states: Any) -> Request:
-    return jax.vmap(lambda state: algorithm.request(model, state))(states)
+    return jax.vmap(functools.partial(checked_request, model, algorithm))(states)
 
 
 @program()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxem.core import trees
-from jaxem.core.algorithm import Algorithm, Focused, Info, count_batches
+from jaxem.core.algorithm import Algorithm, Focused, Info, checked_request, count_batches
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
 from jaxem.core.status import Status
@@ -126,7 +126,7 @@ def _proceed(
 
     def one_step(_: Any, carry: tuple[Any, Tally, Any]) -> tuple[Any, Tally, Any]:
         state, tally, gathered = carry
-        answer, gathered = serve(model, algorithm.request(model, state), data, algorithm.batch_size, gathered)
+        answer, gathered = serve(model, checked_request(model, algorithm, state), data, algorithm.batch_size, gathered)
         return *take_step(model, algorithm, state, tally, answer), gathered
 
     start = run.state, run.tally, gathered

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxem.core import trees
 from jaxem.core.algorithm import Algorithm
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
@@ -60,18 +59,15 @@ def single_pass(
         seen, size = seen + rows.n_rows, max(size, rows.n_rows)
         if data is not None:
             # Each batch stands for the rows so far, which sets the weight of a prior. A short one stands for fewer.
-            moved, info = advance_on(model, algorithm, state, data, as_floats(seen / size))
-            if not _finite((moved.params, info.objective)):
+            state, info = advance_on(model, algorithm, state, data, as_floats(seen / size))
+            if not np.isfinite(info.objective):
                 ending = Status.NON_FINITE
                 break
-            state, objective = moved, objective + float(info.objective) * size / seen
+            objective += float(info.objective) * size / seen
         if driver.out_of_time:
             ending = Status.MAX_SECONDS
             break
     return _result(problem, state.params, np.float64(objective), np.int32(ending))
-
-
-_finite = jax.jit(trees.all_finite)
 
 
 @jax.jit

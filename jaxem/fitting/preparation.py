@@ -52,8 +52,9 @@ def prepare(
 
 def is_tiny(model: Model, source: Input | Feed) -> bool:
     """Whether a whole fit takes milliseconds, so that all the waiting is for the compiler."""
-    known = isinstance(source, Input) and model.has_statistics and device.on_cpu()
-    return known and len(source.values) * model.row_cost(source.n_columns) <= 2**14
+    if isinstance(source, Feed) or not (model.has_statistics and device.on_cpu()):
+        return False
+    return len(source.values) * model.row_cost(source.n_columns) <= 2**14
 
 
 def open_checkpoint(

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 
 from jaxem.core.trees import is_traced
 from jaxem.data.chunks import in_background
 
-F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 MOST_MAPS = 45_000
 """Linux ends a process at 65,530 memory maps, and each program for a CPU takes hundreds."""
@@ -30,10 +30,10 @@ _hasty = contextvars.ContextVar("hasty", default=False)
 _grown = threading.Event()
 
 
-def program(*static_argnames: str) -> Callable[[F], F]:
+def program(*static_argnames: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit`, for a function that the host calls."""
 
-    def decorate(function: F) -> F:
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @functools.partial(jax.jit, static_argnames=static_argnames)
         @functools.wraps(function)
         def jitted(*arguments: Any) -> Any:
@@ -54,7 +54,7 @@ def program(*static_argnames: str) -> Callable[[F], F]:
                 _make_room()
             return chosen(*arguments)
 
-        return cast(F, call)
+        return call
 
     return decorate
 

@@ -30,11 +30,11 @@ class Understudy(Driver):
 
 
 def rehearse(
-    problem: Problem, algorithm: Algorithm | None, key: Array, init: Any, restarts: int | None, tol: Any, fed: bool
+    problem: Problem, algorithm: Algorithm | None, key: Array, init: Any, restarts: int | None, fed: bool
 ) -> None:
     """Of a `fed` fit, only the planning. It does nothing for shapes that it has seen."""
     method, params = (init, None) if isinstance(init, str) else (None, init)
-    arguments = problem, algorithm, key, params, tol
+    arguments = problem, algorithm, key, params
     # JAX keeps a program for arrays that are tied to a device apart from one for mere shapes.
     if not (is_traced(arguments) or any(getattr(leaf, "committed", False) for leaf in jax.tree.leaves(arguments))):
         _rehearse(*arguments, method, restarts, fed)
@@ -46,7 +46,6 @@ def _rehearse(
     algorithm: Algorithm | None,
     key: Array,
     params: Any,
-    tol: Any,
     method: str | None,
     restarts: int | None,
     fed: bool,
@@ -54,6 +53,6 @@ def _rehearse(
     with compiling_ahead():
         chosen = plan(problem, algorithm, key, method or params, restarts, Understudy())
         if not fed:
-            course = Course(problem, chosen, key, Understudy(), tol)
+            course = Course(problem, chosen, key, Understudy(), None)
             course.advance(2)
             course.result(Status.MAX_PASSES)

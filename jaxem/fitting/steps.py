@@ -1,6 +1,5 @@
 """The pure steps of EM, for use inside `jit`, `vmap`, `grad` and `scan`."""
 
-import operator
 from typing import Any
 
 import jax
@@ -87,7 +86,7 @@ def elbo(model: Model, params: Any, q: Expectation, data: Any = None, **options:
         True
     """
     params = model.check_shapes(params, None)
-    if all(map(operator.is_, jax.tree.leaves(params), jax.tree.leaves(q.params))):
+    if trees.identical(params, q.params):
         return bound_from_statistics(model, q.params, q)
     if model.has_statistics:
         return bound_from_statistics(model, params, q)
@@ -158,7 +157,8 @@ def step(
 ) -> tuple[Any, Info]:
     """One step of `algorithm` on the rows `batch`, for a loop of your own. `state.params` is the estimate so far.
 
-    `n_rows` is the size of the data that a minibatch stands for. It scales `info.objective` and the statistics.
+    `n_rows` is the size of the data that a minibatch stands for. It scales `info.objective` and the statistics. A step
+    that would not be finite leaves the state as it was, and has an objective of NaN.
 
     Examples:
         >>> model, params, x = example
@@ -170,6 +170,8 @@ def step(
         >>> infos.objective.shape
         (4,)
     """
+    if not hasattr(state, "params"):
+        raise TypeError(f"state must come from algorithm.init(model, params, key), and not be {type(state).__name__}.")
     data = place(model, take_in(model, batch, weights, labels))
     model.check_shapes(state.params, data.n_columns)
     return advance_on(model, algorithm, state, data, None if n_rows is None else n_rows / data.n_rows)
@@ -183,4 +185,6 @@ def advance_on(model: Model, algorithm: Algorithm, state: Any, data: Dataset, fa
         raise ValueError("sparse_em and lazy_em need all rows in every step, so they take no n_rows.")
     data = focusable(request, data)
     q, _ = serve(model, request, data, None, nothing_gathered(request, data))
-    return algorithm.update(model, state, q if factor is None else q.times(factor))
+    moved, info = algorithm.update(model, state, q if factor is None else q.times(factor))
+    finite = jnp.isfinite(info.objective) & trees.all_finite(moved.params)
+    return trees.select(finite, moved, state), info._replace(objective=jnp.where(finite, info.objective, jnp.nan))

@@ -44,7 +44,12 @@ def test_curves_are_exact_and_the_summary_reads_them():
     summary = {row["algorithm"]: row for row in race.summary()}
     assert summary["batch_em"]["passes"] == batch.passes[batch.log_likelihood >= race.optima[1] - 1e-3].min()
     assert [row["reached"] for row in summary.values()] == [2, 2, 0, 2]
-    assert next(line for line in str(race).splitlines() if "frozen" in line).split()[1:4] == ["0/2", "never", "never"]
+    assert next(line for line in str(race).splitlines() if "frozen" in line).split()[1:5] == [
+        "converged",
+        "0/2",
+        "never",
+        "never",
+    ]
 
 
 def test_kmeans_is_judged_in_units_of_its_own_variance():

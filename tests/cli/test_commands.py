@@ -98,6 +98,16 @@ def test_predict_matches_columns_by_name_in_any_number_of_chunks(summary, monkey
     pd.testing.assert_frame_equal(pd.read_csv("answers.csv"), answers.iloc[:, :3])
 
 
+def test_predict_keeps_columns_to_join_on(summary, monkeypatch):
+    lines = TREES.assign(code=[f"{n:05}" for n in range(120)]).to_csv(index=False).splitlines()
+    Path("holes.csv").write_text("\n".join([*lines[:9], ",,,", *lines[9:]]))
+    monkeypatch.setattr(reading, "CHUNK_VALUES", 4 * 59)
+    outcome = run("predict trees.npz holes.csv --keep code,id,kind")
+    assert outcome.table.id.tolist() == TREES.id.tolist() and outcome.table.component.tolist() == GROUP.tolist()
+    assert '"00119"' in outcome.out and set(outcome.table.kind) == {"'=oak", "elm"}
+    assert "no column 'name' for --keep" in run("predict trees.npz holes.csv --keep name").err
+
+
 def test_samples_have_the_names_and_the_groups_of_the_fit(summary):
     rows = run("sample trees.npz -n 3000").table
     assert rows.columns.tolist() == ["planted", "kind", "component"] and set(rows.kind) == {"'=oak", "elm"}

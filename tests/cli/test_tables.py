@@ -275,3 +275,13 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, capfd):
 def test_the_flags_need_neither_duckdb_nor_arrow():
     code = "import sys, jaxem.cli.tables; sys.exit('duckdb' in sys.modules or 'pyarrow' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize(
+    ("flags", "used"), [("", ["age", "paid"]), ("--columns row,user_id", ["row", "user_id"])], ids=["default", "asked"]
+)
+def test_numbers_that_only_identify_rows_are_left_out(read, flags, used):
+    table = read(
+        "row,user_id,age,paid\n" + "".join(f"{n + 7},{n * 37 % 101},{n % 9},{n * n}\n" for n in range(40)), flags
+    )
+    assert [each["name"] for each in table.features] == used

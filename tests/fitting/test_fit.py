@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 from typing import Any, NamedTuple
 
@@ -100,6 +101,7 @@ def test_time_limit_progress_and_interrupt(capsys):
     result = fit(tol=0, max_passes=1e7, max_seconds=0.3, progress=True)
     assert result.status == Status.MAX_SECONDS
     assert f"{result.passes:.0f} passes" in capsys.readouterr().err
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         fit(tol=0, max_passes=1e12)

@@ -6,7 +6,7 @@ import pytest
 
 import jaxem
 from jaxem import Status
-from tests.reference import COVARIANCES, blobs, from_params, maximize, mixture, same_partition
+from tests.reference import COVARIANCES, blobs, from_params, maximize, mixture, rough_start, same_partition
 
 GROUPS = np.repeat([0, 1], 500)
 NOISE = np.random.default_rng(0).normal(size=(1000, 2))
@@ -166,8 +166,8 @@ def test_two_thousand_binary_columns():
 
 
 def test_minibatches_of_sorted_rows_are_as_good_as_shuffled_ones():
-    x, _ = blobs(40_000, 2, 8, spread=3)
+    x, labels = blobs(40_000, 2, 8, spread=3)
     model, shuffled = mixture("diag", 8), np.random.default_rng(0).permutation(x)
-    options = {"algorithm": jaxem.stepwise_em(1024), "init": jaxem.init_params(model, x), "max_passes": 1}
+    options = {"algorithm": jaxem.stepwise_em(1024), "init": rough_start("diag", x, labels).params, "max_passes": 1}
     a, b = (jaxem.fit(model, each, **options).log_likelihood for each in (x, shuffled))
     assert abs(a - b) < 5e-4 * len(x)

@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxem
 from jaxem.sklearn import GaussianMixture, KMeans, MixtureClassifier, MixtureModel, padding
+from tests.reference import compilations
 
 RNG = np.random.default_rng(0)
 MEANS = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 7.0]])

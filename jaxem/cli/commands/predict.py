@@ -9,12 +9,12 @@ import numpy as np
 import jaxem
 from jaxem.cli import task
 from jaxem.cli.fitted import Fitted
-from jaxem.cli.tables import Column, Table, progress_bar, write_csv
+from jaxem.cli.tables import Column, Options, Table, beside, progress_bar, write_csv
 
 
 def run(flags: argparse.Namespace) -> None:
     fitted = Fitted.load(flags.model)
-    columns: list[str | Column] = [fitted.latent, "probability"]
+    columns: list[str | Column] = [*flags.keep, fitted.latent, "probability"]
     columns += ["log_density"] * (not fitted.model.sequential)
     columns += [f"probability_{name}" for name in fitted.classes] * flags.probabilities
     with task.open_table(flags, like=fitted.features) as table:
@@ -27,7 +27,8 @@ def run(flags: argparse.Namespace) -> None:
             ]
             for chosen, probabilities, *more in (_steps if fitted.model.sequential else _rows)(fitted, table)
         )
-        write_csv(flags.output, columns, batches)
+        kept = beside(flags.file, Options.from_flags(flags), flags.keep, batches) if flags.keep else batches
+        write_csv(flags.output, columns, kept)
 
 
 def _rows(fitted: Fitted, table: Table) -> Iterator[tuple[np.ndarray, ...]]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MOST_LEVELS = 100
 """Text with more is taken for names, dates or prose."""
 MOST_LEVELS_ON_REQUEST = 100_000
+FEWEST_IDENTIFIERS = 30
 
 
 class Coder(abc.ABC):
@@ -51,9 +52,11 @@ class Coder(abc.ABC):
 
 
 class Numbers(Coder):
-    def __init__(self, column: Column, options: Options, decimal: str, fixed: bool) -> None:
+    def __init__(self, column: Column, options: Options, decimal: str, fixed: bool, requested: bool) -> None:
         super().__init__(column, options)
         self._fixed, self._sentinels = fixed or column["role"] == "weight", []
+        # The values of a frequency table count up too.
+        self._identifies, self._first = not (fixed or requested or options.weight), np.nan
         for word in self._gap_words:
             with contextlib.suppress(ValueError):
                 self._sentinels.append(float(word.replace(",", ".") if decimal == "," else word))
@@ -69,7 +72,24 @@ class Numbers(Coder):
             raise self._refuse(bad, "an infinite value", remedy)
         if self.column["role"] == "weight" and (bad := ~(values >= 0)).any():
             raise self._refuse(bad, "a gap or a negative number", ", so it cannot be the --weight.")
+        self._identifies = self._identifies and self._may_identify(values)
         return values
+
+    def _may_identify(self, values: np.ndarray) -> bool:
+        """Whether they are whole numbers that count the rows or, under a name such as user_id, that all differ."""
+        if np.any(values != np.floor(values)):
+            return False
+        if re.search(r"(\b|_)(?i:id)$|[a-z]I[dD]$", self.name):
+            return len(np.unique(values)) == len(values)
+        self._first = self._first if self.n_rows or not len(values) else values[0]
+        return np.array_equal(values, self._first + self.n_rows + np.arange(len(values)))
+
+    def describe(self) -> Column:
+        if self._identifies and self.n_rows >= FEWEST_IDENTIFIERS:
+            return left_out(
+                self.name, f"a number for each row, as an id is; {flag('--columns', self.name)} would use it"
+            )
+        return super().describe()
 
     def _remedies(self, word: str, row: int) -> str:
         if names_a_total(word):

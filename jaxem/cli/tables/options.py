@@ -55,6 +55,9 @@ def add_flags(parser: argparse.ArgumentParser, *, choose_columns: bool = True) -
             add(flag, type=_names, action="extend", metavar="A,B", help=meaning)
         add("--weight", metavar="COLUMN", help="how many times each row counts")
         add("--label", metavar="COLUMN", help="the class of each row, empty where it is unknown")
+    else:
+        meaning = "columns to copy to the answers, such as an id"
+        parser.add_argument("--keep", type=_names, action="extend", default=[], metavar="A,B", help=meaning)
     add = parser.add_argument_group("file format", "Needed only where a message asks for them.").add_argument
     add("--missing", action="append", metavar="WORD", help="one more way to write a gap; may be repeated")
     add("--delimiter", type=lambda text: "\t" if text in ("tab", r"\t") else text, help="one character, or 'tab'")

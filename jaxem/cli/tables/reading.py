@@ -91,7 +91,7 @@ def _read(source: Source, options: Options, like: Sequence[Column] | None, folde
 
     def coder(position: int, column: Column) -> Coder:
         if column["kind"] == "number":
-            return Numbers(column, options, source.decimal, fixed=like is not None)
+            return Numbers(column, options, source.decimal, fixed=like is not None, requested=position in chosen)
         if like is not None:
             return KnownLevels(column, options)
         return NewLevels(column, options, requested=position in categories or column["role"] == "label")

@@ -38,8 +38,8 @@ class Gaussian(Family):
     Args:
         covariance: `"full"`, `"tied"` (one matrix for all components), `"diag"` or `"spherical"`.
         prior: A `NormalPrior`, for MAP estimates.
-        reg_covar: Added to every variance after the M step, for agreement with scikit-learn. Fits do not need it:
-            variances have a floor just above rounding error.
+        reg_covar: Added to every variance after the M step, as in scikit-learn. `fit` does not need it, since
+            variances have a floor just above rounding error. A density that serves as a training loss does.
 
     Examples:
         >>> model = jaxem.Mixture(jaxem.Gaussian("diag"), 3)
