@@ -46,13 +46,13 @@ class Expectation(NamedTuple):
         return Expectation.of(sums, self.params)
 
     def __add__(self, other: Any) -> NoReturn:
-        raise TypeError("Expectations add by q.plus(other), and scale by q.times(factor).")
+        raise TypeError("Expectations add by q.plus(other).")
 
     def __mul__(self, other: Any) -> NoReturn:
-        self + other
+        raise TypeError("An expectation scales by q.times(factor).")
 
     def __rmul__(self, other: Any) -> NoReturn:
-        self + other
+        self.__mul__(other)
 
 
 def elbo(model: Model, params: Any, q: Expectation) -> Array:

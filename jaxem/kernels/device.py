@@ -40,7 +40,8 @@ def as_stored(rows: Array) -> Array:
 def block_rows(width: int) -> int:
     """Rows in a block that holds `width` floats a row: what fits a CPU's cache, or outlasts a GPU's launches."""
     # On a CPU, narrow rows need longer blocks to outlast the waking of its threads.
-    floats, fewest, most = (2**21, 128, min(2**14, max(2**12, 2**19 // width))) if on_cpu() else (2**26, 1024, 2**17)
+    longest = 2**15 if width <= 32 else max(2**12, 2**19 // width)
+    floats, fewest, most = (2**21, 128, longest) if on_cpu() else (2**26, 1024, 2**17)
     return max(1, min(fewest, 16 * floats // width), min(most, floats // width))
 
 
