@@ -61,6 +61,8 @@ def seeding(name: str, given: Input) -> Callable[[], Any]:
 def use(name: str, given: Input, function: str) -> Callable[[], Any]:
     model, data = problem(name, given)
     params = jaxem.fit(model, data[:20_000], algorithm=jaxem.batch_em(), max_passes=20).params
+    if function == "standard_errors":  # They need the optimum.
+        params = jaxem.fit(model, data, init=params).params
     if function == "sample":
         return _waiting(jaxem.sample, model, params, jax.random.key(0), given.lengths() if name == "HMM" else len(data))
     return _waiting(getattr(jaxem, function), model, params, data)

@@ -82,8 +82,10 @@ def resumed_plan(problem: Problem, algorithm: Algorithm | None, key: Array, init
 
 
 def one_method(problem: Problem) -> str | None:
-    """How a named algorithm is seeded."""
-    return None if problem.model.clustering(problem.points.n_columns) is None else "kmeans"
+    """How a named algorithm is seeded. k-means is not started from its own result."""
+    if problem.model.clustering(problem.points.n_columns) is None:
+        return None
+    return "kmeans++" if problem.model.hard else "kmeans"
 
 
 def finishing_algorithm(model: Model) -> Algorithm:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxem.core import hashing
 from jaxem.core.model import Model
-from jaxem.core.numbers import divide
+from jaxem.core.numbers import as_floats, divide
 from jaxem.core.rows import Block
 from jaxem.core.rules import Hard
 from jaxem.data.dataset import Dataset
@@ -79,13 +79,17 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
     block = block._replace(x=model.embed(block.x))
     points = Table(block.x, block.weights, block.labels)
 
-    def lloyd(_: Array, centers: KMeansParams) -> KMeansParams:
-        return kmeans.maximize(points.expect(kmeans, centers, Hard()))
+    def lloyd(state: tuple[Array, KMeansParams, Array]) -> tuple[Array, KMeansParams, Array]:
+        steps, centers, before = state
+        q = points.expect(kmeans, centers, Hard())
+        settled = q.bound - before <= 1e-5 * jnp.abs(q.bound)
+        return jnp.where(settled, 0, steps - 1), kmeans.maximize(q), q.bound
 
     def one(start: tuple[Array, Array, Array]) -> Array:
         seed, spread, steps = start
         centers = KMeansParams(_choose_rows(block, model.n_components, spread, seed))
-        return kmeans.predict(lax.fori_loop(0, steps, lloyd, centers), points)
+        centers = lax.while_loop(lambda state: state[0] > 0, lloyd, (steps, centers, as_floats(-jnp.inf)))[1]
+        return kmeans.predict(centers, points)
 
     labels = for_each(one, (seeds, spread, steps), model, Dataset((points,)))
     return jnp.where(np.array([each == "assignments" for each in methods])[:, None], at_random, labels)

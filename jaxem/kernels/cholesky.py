@@ -68,7 +68,11 @@ def _by_columns(matrices: Array, floor: Array) -> Array:
     def eliminate(j: Array, work: Array) -> Array:
         # A negative pivot shows how large the rounding errors are; a smaller one would blow them up.
         pivot = jnp.sqrt(jnp.maximum(jnp.abs(work[:, j, j]), floor[:, j] ** 2))[:, None]
-        column = jnp.where(position[None] > j, work[:, :, j] / pivot, jnp.where(position[None] == j, pivot, 0))
+        # Past the rank, what is left is rounding error, which each column would pass on to the next, magnified.
+        bound = jnp.sqrt(lax.stop_gradient(jnp.maximum(diagonal(work), 0)))
+        below = work[:, :, j] / pivot
+        below = jnp.where((work[:, j, j] > 0)[:, None] & (jnp.abs(below) <= 2 * bound + floor), below, 0)
+        column = jnp.where(position[None] > j, below, jnp.where(position[None] == j, pivot, 0))
         rest = work - column[:, :, None] * jnp.where(position[None] > j, column, 0)[:, None, :]
         return jnp.where(position[None, None] == j, column[:, :, None], rest)
 

@@ -171,3 +171,14 @@ def test_minibatches_of_sorted_rows_are_as_good_as_shuffled_ones():
     options = {"algorithm": jaxem.stepwise_em(1024), "init": rough_start("diag", x, labels).params, "max_passes": 1}
     a, b = (jaxem.fit(model, each, **options).log_likelihood for each in (x, shuffled))
     assert abs(a - b) < 5e-4 * len(x)
+
+
+@pytest.mark.slow
+def test_far_more_columns_than_rows_collapse_and_stay_finite():
+    rng = np.random.default_rng(1)
+    groups = np.arange(301) % 3
+    x = (rng.normal(0, 0.5, (3, 500))[groups] + rng.normal(size=(301, 500))).astype(np.float32)
+    model = mixture("full", 3)
+    result = jaxem.fit(model, x, algorithm=jaxem.batch_em(), max_passes=2)
+    assert result.status == Status.COLLAPSED
+    assert same_partition(jaxem.predict(model, result.params, x), groups)
