@@ -43,7 +43,7 @@ def test_a_second_run_loads_its_programs(run, tmp_path):
         outcome = run("predict", "m.npz", "x.npy", JAX_PLATFORMS="cpu")
         assert (outcome.returncode, outcome.stderr) == (0, "")
         programs = set(tmp_path.glob("jaxem/*"))
-        return [line[1] for line in outcome.stdout.splitlines()[1:]], programs
+        return [line[0] for line in outcome.stdout.splitlines()[1:]], programs
 
     np.save(tmp_path / "x.npy", np.outer([5, -5], np.ones(20)))
     components, programs = predict(5)
