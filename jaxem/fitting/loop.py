@@ -156,8 +156,12 @@ def settle(
     )
     if n_batches > 1:
         moved = trees.select(tally.steps == n_batches, moved, run._replace(state=state, tally=tally))
-    finite = jnp.isfinite(info.objective) & trees.all_finite(state.params)
-    return trees.select(finite, moved, run._replace(status=jnp.int32(Status.NON_FINITE)))
+    return trees.select(is_finite(state, info), moved, run._replace(status=jnp.int32(Status.NON_FINITE)))
+
+
+def is_finite(state: Any, info: Info) -> Array:
+    """Whether the step that gave them may be kept."""
+    return jnp.isfinite(info.objective) & trees.all_finite(state.params)
 
 
 def _vectorized(function: Callable[[Any], Any], group: Any) -> Any:

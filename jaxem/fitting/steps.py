@@ -24,6 +24,7 @@ from jaxem.data.intake import take_in
 from jaxem.data.passes import serve
 from jaxem.data.sampling import as_points, draw_sample
 from jaxem.data.survey import survey_of
+from jaxem.fitting.loop import is_finite
 from jaxem.fitting.problem import sample_size
 from jaxem.fitting.programs import program
 
@@ -186,5 +187,5 @@ def advance_on(model: Model, algorithm: Algorithm, state: Any, data: Dataset, fa
     data = focusable(request, data)
     q, _ = serve(model, request, data, None, nothing_gathered(request, data))
     moved, info = algorithm.update(model, state, q if factor is None else q.times(factor))
-    finite = jnp.isfinite(info.objective) & trees.all_finite(moved.params)
+    finite = is_finite(moved, info)
     return trees.select(finite, moved, state), info._replace(objective=jnp.where(finite, info.objective, jnp.nan))

@@ -18,16 +18,17 @@ def beside(
 
     source = open_source(Path(path), options)
     positions = locate(name_columns(source.header, len(source.head)), wanted, "--keep")
-    batches = source.batches(dict.fromkeys(positions, True))
-    order = [list(dict.fromkeys(positions)).index(position) for position in positions]
+    as_text = dict.fromkeys(positions, True)
+    batches = (dict(zip(as_text, batch, strict=True)) for batch in source.batches(as_text))
 
     def joined() -> Iterator[list[np.ndarray]]:
-        pending = np.empty((len(set(positions)), 0), object)
+        pending = np.empty((len(positions), 0), object)
         for batch in answers:
             while pending.shape[1] < len(batch[0]):
-                texts = [np.array(cells.words, object)[cells.places] for cells in next(batches)]
+                cells = next(batches)
+                texts = [np.array(cells[n].words, object)[cells[n].places] for n in positions]
                 pending = np.concatenate([pending, np.stack(texts)], axis=1)
             now, pending = np.split(pending, [len(batch[0])], axis=1)
-            yield [*now[order], *batch]
+            yield [*now, *batch]
 
     return joined()
