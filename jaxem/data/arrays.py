@@ -9,6 +9,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxem.core.numbers import float_type
 from jaxem.core.trees import is_traced
+from jaxem.kernels import device
+
+ALIGNMENT = 64
 
 
 def as_numbers(name: str, values: Any) -> Any:
@@ -51,7 +54,24 @@ def narrowed(array: Any) -> Any:
     # JAX would narrow 64-bit integers by wrapping them around. Floats that overflow are reported later, by row.
     wide = array.dtype.itemsize > float_type().itemsize
     with np.errstate(over="ignore"):
-        return np.asarray(array, float_type() if wide else array.dtype.newbyteorder("="))
+        dtype = float_type() if wide else array.dtype.newbyteorder("=")
+        return np.asarray(array) if dtype == array.dtype else _aligned_copy(array, dtype)
+
+
+def on_device(array: Any) -> jax.Array:
+    """A CPU uses aligned memory where it lies. JAX's own copy of other memory is many times slower than NumPy's."""
+    if isinstance(array, jax.Array):
+        return array
+    if device.on_cpu() and array.nbytes > 2**22 and (array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous):
+        array = _aligned_copy(array, array.dtype)
+    return jax.device_put(array)
+
+
+def _aligned_copy(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    buffer = np.empty(array.size * dtype.itemsize + ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
+    # A plain copy is three times slower on some CPUs when source and target are aligned differently.
+    return np.multiply(array, True, out=copy, casting="unsafe")
 
 
 def _own_rows(name: str, array: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxem.core.checks import check_type
 from jaxem.core.trees import is_traced
+from jaxem.data.arrays import on_device
 from jaxem.data.layout import padded
 from jaxem.data.table import Table
 
@@ -38,7 +39,7 @@ def along_rows(mesh: Mesh | None) -> Mesh | None:
 def shard(table: Table, mesh: Mesh | None) -> Table:
     """On the devices of `mesh`, or on the default one."""
     if mesh is None:
-        return jax.tree.map(lambda leaf: leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf), table)
+        return jax.tree.map(on_device, table)
     if table.n_rows % mesh.size:
         table = padded(table, table.n_rows + -table.n_rows % mesh.size)
     filler, first = jax.tree.map(lambda leaf: leaf.repeat(mesh.size, axis=0), (table.filler, table.first))

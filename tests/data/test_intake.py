@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxem
+from jaxem.data.arrays import narrowed, on_device
 from tests.reference import blobs, mixture
 
 MODEL, X = mixture("diag", 3), np.round(5 * blobs()[0])
@@ -87,3 +88,9 @@ def test_distinct_rows_are_counted_among_too_many_to_sort():
     x[[7, 600_000, 600_001, -1]] = 1, 2, 1, 3
     with pytest.raises(ValueError, match="only 4 distinct rows"):
         jaxem.init_params(jaxem.KMeans(5), x)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float32, ">f4", np.float64, jnp.bfloat16])
+def test_a_large_array_reaches_the_device_unchanged(dtype):
+    x = np.random.default_rng(0).integers(-3, 4, (2**21 + 1, 4)).astype(dtype)[1:, ::-1]
+    np.testing.assert_array_equal(np.asarray(on_device(narrowed(x)), np.float32), x.astype(np.float32))
