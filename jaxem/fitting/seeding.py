@@ -14,6 +14,7 @@ from jaxem.core.numbers import as_floats, divide
 from jaxem.core.rows import Block
 from jaxem.core.rules import Hard
 from jaxem.data.dataset import Dataset
+from jaxem.data.sampling import subsample
 from jaxem.data.table import Table
 from jaxem.fitting.loop import for_each
 from jaxem.fitting.programs import program
@@ -78,6 +79,8 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
     block, kmeans = sample.block(), KMeans(model.n_components, active=model.active)
     block = block._replace(x=model.embed(block.x))
     points = Table(block.x, block.weights, block.labels)
+    # Each center that is chosen costs a pass, so thousands are chosen from fewer rows.
+    few = subsample(points, max(24 * model.n_components, 2**26 // model.n_components))
 
     def lloyd(state: tuple[Array, KMeansParams, Array]) -> tuple[Array, KMeansParams, Array]:
         steps, centers, before = state
@@ -87,7 +90,7 @@ def _labels(model: Model, sample: Table, key: Array, method: str | None, n_start
 
     def one(start: tuple[Array, Array, Array]) -> Array:
         seed, spread, steps = start
-        centers = KMeansParams(_choose_rows(block, model.n_components, spread, seed))
+        centers = KMeansParams(_choose_rows(few.block(), model.n_components, spread, seed))
         centers = lax.while_loop(lambda state: state[0] > 0, lloyd, (steps, centers, as_floats(-jnp.inf)))[1]
         return kmeans.predict(centers, points)
 
@@ -106,8 +109,8 @@ def _choose_rows(block: Block, n_centers: int, spread: Array, seed: Array) -> Ar
     def choose(nearest: Array, center: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         uniform, known, mean = center
         greedy = spread & jnp.isfinite(nearest[0])
-        odds = weights * jnp.where(greedy, divide(nearest, nearest.max()), nearest > 0)
-        drawn = _draw(jnp.where(odds.any(), odds, weights), uniform)
+        odds = jnp.where(greedy, divide(nearest, nearest.max()), nearest > 0)
+        drawn = _draw(weights * (odds + 1e-20), uniform)  # Once every row is a center, any will do.
         candidates = jnp.where(known, mean[None], points[drawn])
         trials = jnp.minimum(nearest[None], squared_distances(points, candidates))
         best = jnp.where(greedy, jnp.argmin((trials * weights[None]).sum(1)), 0)

@@ -13,14 +13,18 @@ from jaxem.core.checks import check_by_column, check_choice, check_count
 from jaxem.core.expectation import Expectation
 from jaxem.core.fixed import hold, require_whole
 from jaxem.core.model import Model
-from jaxem.core.numbers import as_floats, divide, epsilon, float_type
-from jaxem.core.ranking import Ranking, best_few, rank
+from jaxem.core.numbers import as_floats, divide, float_type
+from jaxem.core.ranking import Ranking, best_few
 from jaxem.core.rows import Block, Rows
-from jaxem.core.rules import Hard, Rule, Soft, argmax, given_labels
+from jaxem.core.rules import Hard, Rule, Soft
 from jaxem.core.trees import pytree, static
 from jaxem.kernels.fused import Expansion, SquaredNorm, fused_or
-from jaxem.kernels.products import contract, contract_rows, sum_by_group
-from jaxem.kernels.reductions import escalate, group_means, squared_distances
+from jaxem.kernels.nearest import about_middle, with_search
+from jaxem.kernels.products import sum_by_group
+from jaxem.kernels.reductions import escalate, group_means
+
+Nearest = Callable[[Array | None], Array]
+"""The nearest center to each row of a block, leaving out the one that is given for it."""
 
 
 class KMeansParams(NamedTuple):
@@ -77,15 +81,14 @@ class KMeans(Model):
                 "rule. Use Mixture(Gaussian('spherical'), n_components)."
             )
 
-        def sums(closeness: Array, block: Block) -> Residuals:
-            nearest = argmax(closeness)
+        def sums(nearest: Array, block: Block, _: Nearest) -> Residuals:
             residuals = block.x - params.centers.at[nearest].get(mode="promise_in_bounds")
             weighted = residuals * block.weights[:, None]
             terms = Residuals(block.weights, weighted, (weighted * residuals).sum(1))
             return sum_by_group(terms, nearest, self.n_clusters)
 
         expand = functools.partial(self._expansion, params.centers) if self.metric == "euclidean" else None
-        statistics, _ = fused_or(lambda: (self._scored(params, rows.sum, sums), as_floats(0)), expand, rows, Hard())
+        statistics, _ = fused_or(lambda: (self._assigned(params, rows.sum, sums), as_floats(0)), expand, rows, Hard())
         return statistics, -statistics.inertia.sum() / 2
 
     def expected_log_joint(self, params: KMeansParams, q: Expectation) -> Array:
@@ -125,10 +128,13 @@ class KMeans(Model):
         return -2 * objective
 
     def rank(self, params: KMeansParams, rows: Rows, seed: Array | None = None) -> Ranking:
-        def answer(closeness: Array, block: Block) -> Ranking:
-            return rank(closeness, -jnp.square(block.x - params.centers[argmax(closeness)]).sum(1) / 2)
+        def answer(best: Array, block: Block, nearest: Nearest) -> Ranking:
+            second = nearest(best)
+            own, other = (-jnp.square(block.x - params.centers[each]).sum(1) / 2 for each in (best, second))
+            contested = (self.n_alive() > 1) & (block.labels is None or block.labels < 0)
+            return Ranking(best, second, jnp.where(contested, jnp.maximum(own - other, 0), jnp.inf), own)
 
-        return self._scored(params, rows.map, answer)
+        return self._assigned(params, rows.map, answer)
 
     def take(self, params: KMeansParams, components: Any) -> KMeansParams:
         return KMeansParams(params.centers[components])
@@ -165,46 +171,36 @@ class KMeans(Model):
         return self.rank(params, rows).log_prob
 
     def posterior(self, params: KMeansParams, rows: Rows, top: int | None) -> Any:
-        def answer(closeness: Array, _: Block) -> Any:
-            return best_few(jax.nn.one_hot(argmax(closeness), self.n_clusters, dtype=float_type()), top)
+        def answer(clusters: Array, *_: Any) -> Any:
+            return best_few(jax.nn.one_hot(clusters, self.n_clusters, dtype=float_type()), top)
 
-        return self._scored(params, rows.map, answer)
+        return self._assigned(params, rows.map, answer)
 
     def predict(self, params: KMeansParams, rows: Rows) -> Array:
-        return self._scored(params, rows.map, lambda closeness, _: argmax(closeness))
+        return self._assigned(params, rows.map, lambda clusters, *_: clusters)
 
     def sample(self, params: KMeansParams, key: Array, n: int, covariates: Array | None) -> tuple[Array, Array]:
         raise TypeError("KMeans has no variance to sample with. Use Mixture(Gaussian('spherical'), n_components).")
 
-    def _scored(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block], Any]) -> Any:
-        """Apply `answer` to each block's log joints, less a constant per row. `over` is `rows.sum` or `rows.map`."""
-        centers = lax.stop_gradient(self.embed(params.centers))
+    def _assigned(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block, Nearest], Any]) -> Any:
+        """Apply `answer` to each block's clusters, and gather the answers with `rows.sum` or `rows.map`."""
 
-        def sweep(closeness: Callable[[Array], Array]) -> Any:
+        def sweep(find: Callable[[Array, Array | None], Array], width: int) -> Any:
             def assign(block: Block) -> Any:
                 block = block._replace(x=self.embed(block.x))
-                scores = closeness(lax.stop_gradient(block.x))
-                if self.active is not None:
-                    scores = jnp.where(self.alive()[:, None], scores, -jnp.inf)
-                return answer(given_labels(scores, block.labels), block)
+                nearest = functools.partial(find, lax.stop_gradient(block.x))
+                found = nearest(None)
+                given = found if block.labels is None else jnp.where(block.labels < 0, found, block.labels)
+                return answer(given, block, nearest)
 
-            return over(assign, len(centers) // 2 + 3 * centers.shape[1])
+            return over(assign, width)
 
-        def centered() -> Any:
-            return sweep(lambda x: -squared_distances(x, centers) / 2)
-
-        if centers.shape[1] <= 3:
-            return centered()
-        origin, offsets, half_norms, half_gaps = _about_middle(centers)
-
-        def expanded() -> Any:
-            return sweep(lambda x: contract_rows("kd,nd->kn", offsets, x - origin) - half_norms)
-
-        # Expanding the square is safe while its error is under a thousandth of the gap between any two centers.
-        return escalate(jnp.any(half_gaps < 1e3 * epsilon() * half_norms), [expanded, centered])
+        return with_search(
+            lax.stop_gradient(self.embed(params.centers)), None if self.active is None else self.alive(), sweep
+        )
 
     def _expansion(self, centers: Array) -> Expansion:
-        origin, offsets, half_norms, half_gaps = _about_middle(centers)
+        origin, offsets, half_norms, half_gaps = about_middle(centers)
         constant = jnp.where(self.alive(), -half_norms[:, 0], -jnp.inf)
         coefficients = jnp.column_stack([constant, offsets, jnp.zeros_like(constant)])  # The norm favors none.
 
@@ -216,15 +212,6 @@ class KMeans(Model):
             return jnp.minimum(sums.inertia.sum() / (sums.counts.sum() * centers.shape[1]), half_gaps.min(1))
 
         return Expansion(SquaredNorm(), origin, coefficients, finish, nat)
-
-
-def _about_middle(centers: Array) -> tuple[Array, Array, Array, Array]:
-    """The centers' mean, their offsets from it, and half the squares of those and of the gaps to the other centers."""
-    origin = centers.mean(0, keepdims=True)
-    offsets = centers - origin
-    half_norms = jnp.square(offsets).sum(1, keepdims=True) / 2
-    half_gaps = half_norms + half_norms.T - contract("kd,jd->kj", offsets, offsets)
-    return origin, offsets, half_norms, jnp.where(jnp.eye(len(centers), dtype=bool), jnp.inf, half_gaps)
 
 
 def _moved(residuals: Residuals, offset: Array) -> Residuals:

@@ -4,6 +4,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 import jaxem
+from jaxem.data.table import Table
 from tests.reference import blobs, same_partition
 
 
@@ -64,3 +65,16 @@ def test_what_kmeans_cannot_do_is_refused():
             jaxem.fit(jaxem.KMeans(3), x, algorithm=algorithm, init=params)
     with pytest.raises(TypeError, match="no variance"):
         jaxem.sample(jaxem.KMeans(3), params, jax.random.key(0), 3)
+
+
+@pytest.mark.parametrize(("n_clusters", "n_columns"), [(9, 2), (9, 8), (75, 2)])
+def test_the_two_nearest_living_centers_are_found(n_clusters, n_columns, x64):
+    rng = np.random.default_rng(0)
+    x, centers, n_alive = rng.normal(size=(500, n_columns)), rng.normal(size=(n_clusters, n_columns)), n_clusters - 2
+    labels = np.where(rng.random(500) < 0.2, rng.integers(n_alive, size=500), -1)
+    model = jaxem.KMeans(n_clusters, active=n_alive)
+    found = jax.jit(jaxem.KMeans.rank)(model, jaxem.KMeansParams(centers), Table(x, labels=labels))
+    halves, free = np.square(x[:, None] - centers[:n_alive]).sum(2) / 2, labels < 0
+    np.testing.assert_array_equal(found.best, np.where(free, halves.argmin(1), labels))
+    np.testing.assert_array_equal(found.second[free], halves.argsort(1)[free, 1])
+    np.testing.assert_allclose(found.margin, np.where(free, np.diff(np.sort(halves))[:, 0], np.inf), atol=1e-12)
