@@ -2,16 +2,23 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxem.core.checks import check_count
 from jaxem.core.model import Model
 from jaxem.core.numbers import as_floats
+from jaxem.core.rows import Block
 from jaxem.data.arrays import as_rows
 from jaxem.data.sequences import Sequences, as_sequences, in_form_of
+from jaxem.data.table import Table
 from jaxem.fitting.problem import check_params
 from jaxem.fitting.programs import program
+
+AT_ONCE = 2**18
+"""More rows are drawn in blocks, so that only the result takes memory."""
 
 
 def sample(model: Model, params: Any, key: Array, n: Any) -> tuple[Any, Any]:
@@ -53,7 +60,15 @@ def sample(model: Model, params: Any, key: Array, n: Any) -> tuple[Any, Any]:
 
 @program("n")
 def _rows(model: Model, params: Any, key: Array, n: int, covariates: Array | None) -> tuple[Array, Array]:
-    return model.sample(params, key, n, covariates)
+    if n <= AT_ONCE:
+        return model.sample(params, key, n, covariates)
+
+    def draw(block: Block) -> tuple[Array, Array]:
+        own = jax.random.fold_in(key, block.numbers[0])
+        return model.sample(params, own, len(block.x), None if covariates is None else block.x)
+
+    row = jax.eval_shape(lambda: model.sample(params, key, 1, None if covariates is None else covariates[:1]))[0]
+    return Table(jnp.zeros((n, 0)) if covariates is None else covariates).map(draw, 8 * row.size)
 
 
 @program()

@@ -1,8 +1,9 @@
+import jax
 import numpy as np
 import pytest
 
 import jaxem
-from jaxem.fitting import inference
+from jaxem.fitting import inference, simulation
 from tests.reference import COVARIANCES, blobs, rough_start
 
 X, LABELS = blobs(5000)
@@ -43,3 +44,12 @@ def test_top_components_written_in_chunks(tmp_path, monkeypatch):
 def test_refusals(x, options, message):
     with pytest.raises(ValueError, match=message):
         jaxem.posterior(FITTED.model, FITTED.params, x, **options)
+
+
+def test_rows_drawn_in_blocks_are_distinct_and_follow_their_components():
+    x, z = map(np.asarray, jaxem.sample(FITTED.model, FITTED.params, jax.random.key(0), simulation.AT_ONCE + 1001))
+    assert len(np.unique(x, axis=0)) == len(x)
+    np.testing.assert_allclose(np.bincount(z) / len(z), FITTED.params.weights, atol=0.005)
+    for k, covariance in enumerate(FITTED.params.components.covariance):
+        np.testing.assert_allclose(x[z == k].mean(0), FITTED.params.components.mean[k], atol=0.02)
+        np.testing.assert_allclose(np.cov(x[z == k].T), covariance, rtol=0.03, atol=0.02)

@@ -49,7 +49,7 @@ class Full(Covariance):
         return contract("kij,kjl->kil", a, b)
 
     def apply(self, scale: Array, vectors: Array) -> Array:
-        return (scale * vectors[:, None, :]).sum(2)
+        return contract("kij,kj->ki", scale, vectors)
 
     def outer(self, a: Array, b: Array) -> Array:
         return a[:, :, None] * b[:, None, :]
