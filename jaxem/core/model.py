@@ -223,9 +223,18 @@ class Model(Restrictions, abc.ABC):
         """As `seed`, but the labels are random, unless the user gave them."""
         raise TypeError(f"{type(self).__name__} needs starting parameters: pass them as init.")
 
-    def diagnose(self, params: Any, points: Rows) -> ArrayLike:
+    def collapsed(self, params: Any) -> ArrayLike:
+        """Whether a component is at its variance floor."""
+        return False
+
+    def coincident(self, params: Any, points: Rows) -> ArrayLike:
+        """Whether two components are all but equal."""
+        return False
+
+    def diagnose(self, params: Any, points: Rows) -> Array:
         """`COLLAPSED` or `COINCIDENT` if the parameters are, and otherwise `CONVERGED`."""
-        return Status.CONVERGED
+        flaw = jnp.where(self.coincident(params, points), Status.COINCIDENT, Status.CONVERGED)
+        return jnp.where(self.collapsed(params), Status.COLLAPSED, flaw)
 
     def merit(self, params: Any, objective: Array) -> Array | None:
         """What ranks restarts, if anything does."""

@@ -148,7 +148,7 @@ def settle(
     info = tally.info._replace(
         objective=tally.first + tally.offsets / n_batches, provisional=tally.info.provisional > 0
     )
-    watch, status = judge(model, algorithm, run.watch, info, tol, tally.nat * weight)
+    watch, status = judge(model, algorithm, state.params, run.watch, info, tol, tally.nat * weight)
     confirming = trees.select(watch.streak > 0, algorithm.confirm(state), state)
     recorder = record(run.recorder, run.passes, model.reported(info.objective))
     moved = Run(

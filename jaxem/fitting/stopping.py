@@ -13,6 +13,9 @@ from jaxem.core.numbers import as_floats, epsilon
 from jaxem.core.status import Status
 from jaxem.fitting.programs import program
 
+PATIENCE = 16
+"""Passes without a new peak that end a collapsed run."""
+
 
 class Watch(NamedTuple):
     seen: Array
@@ -42,7 +45,9 @@ def default_tolerance(model: Model, algorithm: Algorithm, n_rows: Array, starts:
     return jnp.clip(1e-11 * n_rows + 1e-13 * size**2, 1e-4 if algorithm.noisy else 1e-7, 1e-4)
 
 
-def judge(model: Model, algorithm: Algorithm, watch: Watch, info: Info, tol: Array, unit: Array) -> tuple[Watch, Array]:
+def judge(
+    model: Model, algorithm: Algorithm, params: Any, watch: Watch, info: Info, tol: Array, unit: Array
+) -> tuple[Watch, Array]:
     """The next watch and the run's status. `unit` is the objective's worth of one nat in every row."""
     seen = watch.seen + 1
     # A noisy objective is averaged over the passes since the last check.
@@ -56,10 +61,13 @@ def judge(model: Model, algorithm: Algorithm, watch: Watch, info: Info, tol: Arr
         # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
         due, level = 2 * seen >= 3 * watch.checked_at, jnp.abs(change) <= allowed + rounding
         level &= seen >= 5  # Windows of one pass would take any slow climb for a level.
-    streak = jnp.where(level & (info.remaining <= allowed) & (tol > 0), watch.streak + 1, 0)
+    settled = level & (info.remaining <= allowed)
+    # A collapsed component is so narrow that the rounding of its rows shakes the objective by more than any tolerance.
+    shaking = model.collapsed(params) & (objective <= watch.peak) & jnp.isfinite(info.remaining)
+    streak = jnp.where((settled | shaking) & (tol > 0), watch.streak + 1, 0)
     peak = jnp.where(jnp.isfinite(info.remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
     watch = watch._replace(seen=seen, objective=objective)
     watch = trees.select(due, Watch(seen, objective, seen, objective, streak, peak, allowed), watch)
     fell = model.has_bound & (objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding))
-    running = (watch.streak < 2) | info.provisional
+    running = (watch.streak < jnp.where(settled | (not algorithm.estimates_remaining), 2, PATIENCE)) | info.provisional
     return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))

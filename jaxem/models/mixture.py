@@ -17,7 +17,6 @@ from jaxem.core.ranking import Ranking, best_few, rank
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Hard, Rule, argmax, given_labels, softmax
 from jaxem.core.simplex import Simplex, expected_log
-from jaxem.core.status import Status
 from jaxem.core.trees import pytree, static
 from jaxem.families.family import Family, Form, check_family
 from jaxem.families.priors import DirichletPrior, pseudocounts
@@ -182,10 +181,11 @@ class Mixture(Model):
         uniform = jnp.full(self.n_components, 1 / self.n_components, block.x.dtype)
         return MixtureParams(uniform, self.family.rough(block, self.n_components, key))
 
-    def diagnose(self, params: MixtureParams, points: Rows) -> Array:
-        alike = self.likeness(params, points) >= COINCIDENT_COSINE
-        coincident = jnp.where(jnp.triu(alike, 1).any(), Status.COINCIDENT, Status.CONVERGED)
-        return jnp.where(self.family.collapsed(params.components), Status.COLLAPSED, coincident)
+    def collapsed(self, params: MixtureParams) -> Array:
+        return self.family.collapsed(params.components)
+
+    def coincident(self, params: MixtureParams, points: Rows) -> Array:
+        return jnp.triu(self.likeness(params, points) >= COINCIDENT_COSINE, 1).any()
 
     def likeness(self, params: MixtureParams, points: Rows) -> Array:
         """The cosine between the responsibilities of each pair of components."""

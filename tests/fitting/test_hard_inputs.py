@@ -182,3 +182,12 @@ def test_far_more_columns_than_rows_collapse_and_stay_finite():
     result = jaxem.fit(model, x, algorithm=jaxem.batch_em(), max_passes=2)
     assert result.status == Status.COLLAPSED
     assert same_partition(jaxem.predict(model, result.params, x), groups)
+
+
+def test_a_collapsed_run_ends_though_rounding_shakes_its_objective():
+    x = np.r_[NOISE[:998], [[30.3, 41.7], [33.1, 47.9]]]  # Two rows span only a line.
+    start = jaxem.MixtureParams(np.full(2, 0.5), jaxem.GaussianParams(x[[0, -1]], np.tile(np.eye(2) * 9, (2, 1, 1))))
+    result, _ = fit_and_label("full", x, init=start, algorithm=BATCH)
+    assert result.status == Status.COLLAPSED
+    assert result.passes < 100
+    np.testing.assert_allclose(result.params.components.mean, [x[:998].mean(0), x[998:].mean(0)], atol=1e-4)

@@ -17,7 +17,6 @@ from jaxem.core.ranking import best_few
 from jaxem.core.rows import Block, Rows, Survey
 from jaxem.core.rules import Hard, Rule, Soft
 from jaxem.core.simplex import Simplex, expected_log, invalid
-from jaxem.core.status import Status
 from jaxem.core.trees import internal, pytree, static
 from jaxem.families.family import Family, check_family
 from jaxem.families.priors import DirichletPrior, pseudocounts
@@ -180,14 +179,15 @@ class HMM(Model):
         emissions = self.family.take(pooled.components, np.zeros(self.n_states, int))
         return self.perturbed(self._start(uniform, 0.0, emissions), key, 1.0)
 
-    def diagnose(self, params: HMMParams, points: Rows) -> Array:
+    def collapsed(self, params: HMMParams) -> Array:
+        return self.family.collapsed(params.emissions)
+
+    def coincident(self, params: HMMParams, points: Rows) -> Array:
         # States that emit nearly alike are still told apart over a run of steps, if they lead to different places.
         overlap = jnp.minimum(params.transitions[:, None], params.transitions[None]).sum(2)
         alike = 1 - self._mixture().likeness(self.to_clusters(params), points) <= (1 - COINCIDENT_COSINE) * overlap
         # With forbidden transitions, a state is also known by its place in the chain.
-        coincident = jnp.triu(alike, 1).any() & ~too_rare(params.transitions, self._alive())
-        flaw = jnp.where(coincident, Status.COINCIDENT, Status.CONVERGED)
-        return jnp.where(self.family.collapsed(params.emissions), Status.COLLAPSED, flaw)
+        return jnp.triu(alike, 1).any() & ~too_rare(params.transitions, self._alive())
 
     def log_prob(self, params: HMMParams, rows: Rows) -> Array:
         sweep = self._pass(params, rows)
