@@ -55,19 +55,20 @@ def judge(
     objective = mean if algorithm.noisy else info.objective
     allowed, rounding = tol * unit, 4 * epsilon() * (jnp.abs(objective) + unit)
     change = objective - watch.checked_objective
-    if algorithm.estimates_remaining:
-        due, level = jnp.asarray(True), change >= -(allowed + 64 * rounding)
-    else:
-        # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
-        due, level = 2 * seen >= 3 * watch.checked_at, jnp.abs(change) <= allowed + rounding
-        level &= seen >= 5  # Windows of one pass would take any slow climb for a level.
-    settled = level & (info.remaining <= allowed)
     # A collapsed component is so narrow that the rounding of its rows shakes the objective by more than any tolerance.
     shaking = model.collapsed(params) & (objective <= watch.peak) & jnp.isfinite(info.remaining)
+    if algorithm.estimates_remaining:
+        due, level, patience = jnp.asarray(True), change >= -(allowed + 64 * rounding), PATIENCE
+    else:
+        # Over a window that grows with the run, the gain just made is about the gain that remains, even at a rate 1/t.
+        due, level, patience = 2 * seen >= 3 * watch.checked_at, jnp.abs(change) <= allowed + rounding, 2
+        # Short windows would take any slow climb for a level, and an early dip for noise.
+        level, shaking = level & (seen >= 5), shaking & (seen >= PATIENCE)
+    settled = level & (info.remaining <= allowed)
     streak = jnp.where((settled | shaking) & (tol > 0), watch.streak + 1, 0)
     peak = jnp.where(jnp.isfinite(info.remaining), jnp.maximum(watch.peak, objective), -jnp.inf)
     watch = watch._replace(seen=seen, objective=objective)
     watch = trees.select(due, Watch(seen, objective, seen, objective, streak, peak, allowed), watch)
     fell = model.has_bound & (objective < peak - (1e-3 * unit + 100 * allowed + 64 * rounding))
-    running = (watch.streak < jnp.where(settled | (not algorithm.estimates_remaining), 2, PATIENCE)) | info.provisional
+    running = (watch.streak < jnp.where(settled, 2, patience)) | info.provisional
     return watch, jnp.where(running, Status.RUNNING, jnp.where(fell, Status.DECREASED, Status.CONVERGED))
