@@ -1,5 +1,6 @@
 """Arrays as users give them, on the host or on a device."""
 
+import gc
 from typing import Any
 
 import jax
@@ -53,21 +54,27 @@ def narrowed(array: Any) -> Any:
         return array
     # JAX would narrow 64-bit integers by wrapping them around. Floats that overflow are reported later, by row.
     wide = array.dtype.itemsize > float_type().itemsize
+    dtype = float_type() if wide else array.dtype.newbyteorder("=")
+    convert = _aligned_copy if dtype != array.dtype and _worth_aligning(array) else np.asarray
     with np.errstate(over="ignore"):
-        dtype = float_type() if wide else array.dtype.newbyteorder("=")
-        return np.asarray(array) if dtype == array.dtype else _aligned_copy(array, dtype)
+        return convert(array, dtype)
 
 
 def on_device(array: Any) -> jax.Array:
     """A CPU uses aligned memory where it lies. JAX's own copy of other memory is many times slower than NumPy's."""
     if isinstance(array, jax.Array):
         return array
-    if device.on_cpu() and array.nbytes > 2**22 and (array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous):
+    if _worth_aligning(array) and (array.ctypes.data % ALIGNMENT or not array.flags.c_contiguous):
         array = _aligned_copy(array, array.dtype)
     return jax.device_put(array)
 
 
+def _worth_aligning(array: np.ndarray) -> bool:
+    return array.nbytes > 2**22 and device.on_cpu()
+
+
 def _aligned_copy(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    gc.collect(0)  # JAX lets go of the arrays that it has borrowed only when a collection runs.
     buffer = np.empty(array.size * dtype.itemsize + ALIGNMENT, np.uint8)
     copy = np.ndarray(array.shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
     # A plain copy is three times slower on some CPUs when source and target are aligned differently.
