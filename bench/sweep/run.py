@@ -61,14 +61,15 @@ def _row(case: Case, scratch: Path) -> list[str]:
 
 def _ratios(peer: Call, inputs: list[data.Input], times: list[Times]) -> Iterator[tuple[float, str]]:
     """The peer's warm time over jaxem's, at each size. Stopping a peer ends its process."""
+    compiles = peer.function == "gmmx"
     with contextlib.ExitStack() as stack:
         call = stack.enter_context(worker())
         for given, ours in zip(inputs, times, strict=True):
             patience = LEAD * ours.warm + 1
             try:
                 call(_prepare, "peers", peer, given)
-                seconds = call(_time, timeout=patience + (5 if given is not inputs[-1] else 0))
-                if seconds < patience:
+                seconds = call(_time, timeout=patience + (5 if compiles or given is not inputs[-1] else 0))
+                if compiles or seconds < patience:
                     seconds = min(seconds, call(_time))
                 yield seconds / ours.warm, report.figure(seconds / ours.warm, 2)
             except multiprocessing.TimeoutError:
