@@ -31,11 +31,9 @@ def with_search(centers: Array, alive: Array | None, use: Callable[[Search, int]
     def by_scores(closeness: Callable[[Array], Array]) -> T:
         def search(x: Array, barred: Array | None) -> Array:
             scores = closeness(x) if alive is None else jnp.where(alive[:, None], closeness(x), -jnp.inf)
-            return argmax(
-                scores
-                if barred is None
-                else jnp.where(jnp.arange(n_centers)[:, None] == barred[None], -jnp.inf, scores)
-            )
+            if barred is not None:
+                scores = jnp.where(jnp.arange(n_centers)[:, None] == barred[None], -jnp.inf, scores)
+            return argmax(scores)
 
         return use(search, n_centers // 2 + 3 * n_columns)
 

@@ -19,7 +19,7 @@ from jaxem.core.rows import Block, Rows
 from jaxem.core.rules import Hard, Rule, Soft
 from jaxem.core.trees import pytree, static
 from jaxem.kernels.fused import Expansion, SquaredNorm, fused_or
-from jaxem.kernels.nearest import about_middle, with_search
+from jaxem.kernels.nearest import Search, about_middle, with_search
 from jaxem.kernels.products import sum_by_group
 from jaxem.kernels.reductions import escalate, group_means
 
@@ -185,7 +185,7 @@ class KMeans(Model):
     def _assigned(self, params: KMeansParams, over: Callable, answer: Callable[[Array, Block, Nearest], Any]) -> Any:
         """Apply `answer` to each block's clusters, and gather the answers with `rows.sum` or `rows.map`."""
 
-        def sweep(find: Callable[[Array, Array | None], Array], width: int) -> Any:
+        def sweep(find: Search, width: int) -> Any:
             def assign(block: Block) -> Any:
                 block = block._replace(x=self.embed(block.x))
                 nearest = functools.partial(find, lax.stop_gradient(block.x))
